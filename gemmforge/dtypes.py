@@ -1,0 +1,50 @@
+"""Element types, and the spellings that people use for them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["bool", "int", "float"]
+
+
+@dataclass(frozen=True)
+class Dtype:
+    name: str
+    bits: int
+    kind: Kind  # what a value of this type is inside an epilogue
+    torch_name: str  # of the tensor that stores it; 4-bit types pack two to a byte
+    lowest: float
+    highest: float
+    aliases: tuple[str, ...] = ()
+
+    @property
+    def storage_bytes(self) -> int:
+        return max(1, self.bits // 8)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+_BF16_MAX = (2 - 2**-7) * 2.0**127
+_F32_MAX = (2 - 2**-23) * 2.0**127
+
+BF16 = Dtype("bf16", 16, "float", "bfloat16", -_BF16_MAX, _BF16_MAX, ("bfloat16",))
+F16 = Dtype("f16", 16, "float", "float16", -65504, 65504, ("fp16", "float16", "half"))
+F32 = Dtype("f32", 32, "float", "float32", -_F32_MAX, _F32_MAX, ("fp32", "float32", "float"))
+E4M3 = Dtype(
+    "e4m3", 8, "float", "float8_e4m3fn", -448, 448, ("float8_e4m3fn", "float8_e4m3", "e4m3_float8", "fp8_e4m3")
+)
+E5M2 = Dtype("e5m2", 8, "float", "float8_e5m2", -57344, 57344, ("float8_e5m2", "e5m2_float8", "fp8_e5m2"))
+E2M1 = Dtype("e2m1", 4, "float", "uint8", -6, 6, ("float4_e2m1fn_x2", "float4_e2m1fn", "fp4_e2m1", "fp4"))
+E8M0 = Dtype("e8m0", 8, "float", "float8_e8m0fnu", 2.0**-127, 2.0**127, ("float8_e8m0fnu", "ue8m0"))
+I8 = Dtype("i8", 8, "int", "int8", -128, 127, ("int8",))
+U4 = Dtype("u4", 4, "int", "uint8", 0, 15, ("uint4",))
+I32 = Dtype("i32", 32, "int", "int32", -(2**31), 2**31 - 1, ("int32",))
+I64 = Dtype("i64", 64, "int", "int64", -(2**63), 2**63 - 1, ("int64", "long"))
+BOOL = Dtype("bool", 8, "bool", "bool", 0, 1)
+
+DTYPES = {dtype.name: dtype for dtype in (BF16, F16, F32, E4M3, E5M2, E2M1, E8M0, I8, U4, I32, I64, BOOL)}
+_SPELLINGS = {spelling: dtype for dtype in DTYPES.values() for spelling in (dtype.name, *dtype.aliases)}
+
+
+def find_dtype(spelling: str) -> Dtype | None:
+    return _SPELLINGS.get(spelling.strip().lower().removeprefix("torch."))

@@ -1,0 +1,55 @@
+"""The errors that users see."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Position:
+    """A place in a recipe file. Lines and columns count from 1."""
+
+    file: str
+    line: int = 1
+    column: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+class RecipeError(ValueError):
+    """A recipe that cannot be accepted: where, what is wrong, and how to mend it."""
+
+    def __init__(self, position: Position, problem: str, mend: str = "") -> None:
+        super().__init__(position, problem, mend)
+        self.position = position
+        self.problem = problem
+        self.mend = mend
+
+    def __str__(self) -> str:
+        headline = f"{self.position}: {self.problem}"
+        return f"{headline}\n  {self.mend}" if self.mend else headline
+
+
+class Unsupported(RecipeError):
+    """A sound recipe that one target or backend cannot serve."""
+
+
+class BuildError(RuntimeError):
+    """A build that cannot go on, through no fault of a recipe."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A mend for a misspelt word: the nearest choice, or else all of them."""
+    names = sorted(choices)
+    folded = {name.lower(): name for name in names}
+    nearest = difflib.get_close_matches(word[:100].lower(), folded, n=1)
+    if nearest:
+        return f'Did you mean "{folded[nearest[0]]}"?'
+    return f"Choose from: {', '.join(names[:50])}{', ...' if len(names) > 50 else '.'}"
+
+
+def quote(text: str) -> str:
+    """A user's text for a message: on one line, cut short, and with invisible characters spelt out."""
+    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:60])
+    return f'"{shown}..."' if len(text) > 60 else f'"{shown}"'
