@@ -1,0 +1,46 @@
+"""A kernel has no backward of its own. A gradient that is asked for must fail, never go missing."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch.autograd import forward_ad
+
+# Stands in for one input's gradient: (the function's name, an output's gradient, the input's shape and dtype).
+Refusal = Callable[[str, torch.Tensor, Sequence[int], torch.dtype], torch.Tensor]
+
+
+def refuse_backward(name: str, *_: Any) -> NoReturn:
+    raise RuntimeError(
+        f"{name} has no backward, so autograd cannot give its gradient. To train, use a function of the wheel's "
+        "`training` module, or call it inside a torch.autograd.Function whose backward calls the backward recipes. "
+        "For inference, call it under torch.no_grad()."
+    )
+
+
+def needs_gradient(name: str, tensors: Sequence[torch.Tensor], has_out: bool) -> bool:
+    """Raises where not even a failing backward can be recorded."""
+    if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+        raise RuntimeError(f"{name} does not support forward-mode automatic differentiation")
+    needed = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    if needed and has_out:
+        raise RuntimeError(
+            f"{name}: `out=` does not support automatic differentiation, but one of the tensors requires grad. "
+            "Call it under torch.no_grad()."
+        )
+    return needed
+
+
+class NoBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, name: str, refuse: Refusal, compute: Callable[[], Any], *tensors: torch.Tensor) -> Any:
+        ctx.name, ctx.refuse = name, refuse
+        ctx.inputs = [(tensor.shape, tensor.dtype) for tensor in tensors]
+        return compute()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        # The stand-ins hang on a true gradient, which keeps a compiler from moving them into the forward pass.
+        gradient = next((entry for entry in gradients if entry.is_floating_point()), gradients[0])
+        wanted = zip(ctx.needs_input_grad[3:], ctx.inputs, strict=True)
+        return (None, None, None, *(ctx.refuse(ctx.name, gradient, *like) if need else None for need, like in wanted))

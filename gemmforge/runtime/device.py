@@ -1,0 +1,72 @@
+"""The seam between a function and whatever runs its binaries: a GPU's driver, or the simulator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from .binary import Binary
+from .dispatch import Geometry, Work
+from .launch import Parameter
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class Call:
+    """One launch. Its views keep every rule of `View`; padding lies in their storage, beyond their shape."""
+
+    binary: Binary
+    geometry: Geometry
+    work: Work
+    views: Mapping[str, torch.Tensor]
+    numbers: Mapping[str, float]
+
+    def value(self, parameter: Parameter) -> Any:
+        """A parameter's value. For a pointer or a tensor map that is the view itself."""
+        match parameter.kind:
+            case "pointer" | "tensor_map":
+                return self.views[parameter.source]
+            case "extent":
+                return self.views[parameter.source].shape[parameter.dim]
+            case "stride":
+                return self.views[parameter.source].stride(parameter.dim)
+            case "item_bytes":
+                return self.views[parameter.source].element_size()
+            case "size":
+                return getattr(self.work, parameter.source)
+            case "number":
+                return self.numbers[parameter.source]
+            case "null":
+                return 0
+
+
+class Relaunch(Protocol):
+    """A launch that can be repeated. It belongs to one thread, and runs only while its device is the current one."""
+
+    index: int
+    current_device: Callable[[], int]
+
+    def mover(self, view: str) -> Callable[[int], None]:
+        """A function that gives this view another address."""
+
+    def run(self, numbers: Sequence[float]) -> None:
+        """`numbers` are in the order of `Call.numbers`."""
+
+
+class Device(Protocol):
+    @property
+    def model(self) -> str:
+        """Such as "NVIDIA H100 80GB HBM3"."""
+
+    @property
+    def target(self) -> str:
+        """Such as "sm_90a". Only binaries of this target are offered."""
+
+    def resident(self, binary: Binary, cluster: int) -> int:
+        """How many clusters of this size run at once."""
+
+    def launch(self, call: Call) -> Relaunch | None:
+        """Runs the call, on the current stream if there are streams."""

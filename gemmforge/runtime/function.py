@@ -1,0 +1,236 @@
+"""The function that a recipe becomes: it checks a call, picks a binary and launches it."""
+
+import inspect
+import threading
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from operator import itemgetter
+from typing import Any
+
+import torch
+from torch._C import _len_torch_dispatch_stack, is_grad_enabled
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+
+from . import gpu
+from .autograd import NoBackward, needs_gradient, refuse_backward
+from .binary import Binary, Choice, choose
+from .device import Call, Device
+from .dispatch import Work
+from .operands import pack_operand, quantize_operand
+from .overlap import Overlaps
+from .repeat import Repeat, key_reader, make_repeat
+from .signature import Signature, Sizes
+from .views import LARGEST_EXTENT, SlowPathWarning, Staging, regions_of
+
+_CACHE_SIZE = 1024
+
+
+class _PerThread(threading.local):
+    """Argument buffers are rewritten in place, so each thread has its own."""
+
+    def __init__(self) -> None:
+        self.repeats: dict[Hashable, tuple[Repeat, bool]] = {}  # and whether a tensor requires grad
+
+
+class Function:
+    """`splits` pins how many ways K is split, and `most_clusters` shrinks the grid of a persistent kernel."""
+
+    def __init__(
+        self,
+        signature: Signature,
+        binaries: Sequence[Binary] | Callable[[], Sequence[Binary]],
+        open_device: Callable[[torch.device], Device] | None = None,
+        splits: int | None = None,
+        most_clusters: int | None = None,
+    ) -> None:
+        self.signature = signature
+        self.__name__ = signature.name
+        self.__doc__ = signature.docstring
+        self.operator: Callable[[Sequence[Any], Any], Any] | None = None  # set by `ops.register`
+        self._binaries = binaries
+        self._open_device = open_device
+        self._splits = splits
+        self._most_clusters = most_clusters
+        arguments = signature.arguments
+        self._all_positional = -1 if any(argument.keyword for argument in arguments) else len(arguments)
+        self._number_places = [at for at, argument in enumerate(arguments) if argument.is_number]
+        self._pick_tensors = itemgetter(*(at for at, argument in enumerate(arguments) if not argument.is_number))
+        tensor_count = len(arguments) - len(self._number_places)
+        self._read_key = key_reader(tensor_count)
+        self._read_key_with_out = key_reader(tensor_count + len(signature.outputs))
+        self._one_output = len(signature.outputs) == 1
+        self._thread = _PerThread()
+        self._choices: dict[Hashable, Choice] = {}
+        self._warned: set[tuple[str, str]] = set()
+
+    @property
+    def binaries(self) -> Sequence[Binary]:
+        if callable(self._binaries):
+            self._binaries = self._binaries()
+        return self._binaries
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return self.signature.for_inspect()
+
+    def pinned(
+        self, binary: Binary | None = None, splits: int | None = None, most_clusters: int | None = None
+    ) -> "Function":
+        """The same function with some choices forced. What is not given stays as it is."""
+        return Function(
+            self.signature,
+            self.binaries if binary is None else [binary],
+            self._open_device,
+            splits or self._splits,
+            most_clusters or self._most_clusters,
+        )
+
+    def pack_a(self, a: torch.Tensor) -> torch.Tensor:
+        """A plain [M, K] as the pre-tiled operand that this function takes."""
+        return pack_operand(self.signature, "a", a)
+
+    def pack_b(self, b: torch.Tensor) -> torch.Tensor:
+        """A plain [N, K] as the pre-tiled operand that this function takes."""
+        return pack_operand(self.signature, "b", b)
+
+    def quantize_a(self, a: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """Floats, in the layout of `a`, as this function's `a` and `a_scale`."""
+        return quantize_operand(self.signature, "a", a)
+
+    def quantize_b(self, b: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """Floats, in the layout of `b`, as this function's `b`, `b_scale` and, if it takes one, `b_zero`."""
+        return quantize_operand(self.signature, "b", b)
+
+    def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if kwargs or len(args) != self._all_positional:
+            args, _ = self.signature.bind(args, kwargs)
+        return self.run(args, out)
+
+    def run(self, values: tuple[Any, ...], out: Any = None, is_operator: bool = False) -> Any:
+        """Takes the values in the signature's order. `is_operator` says that tracing and autograd are dealt with."""
+        if (is_dynamo_compiling() or _len_torch_dispatch_stack()) and self.operator and not is_operator:
+            return self.operator(values, out)
+        tensors, read_key = values, self._read_key
+        numbers: Sequence[float] = ()
+        outs: tuple[Any, ...] = ()
+        if self._number_places:
+            tensors, numbers = self._pick_tensors(values), [values[at] for at in self._number_places]
+        if out is not None:
+            outs = self.signature.given_outputs(out)
+            tensors, read_key = tensors + outs, self._read_key_with_out
+        try:
+            key = (read_key(*tensors), *map(type, numbers)) if numbers else read_key(*tensors)
+            repeat, requires_grad = self._thread.repeats[key]
+        except KeyError:
+            repeat = None
+        except (AttributeError, RuntimeError, TypeError):
+            key = repeat = None  # not all are plain tensors; the checks will say which
+
+        results: tuple[torch.Tensor, ...] | None = None
+        if repeat and (is_operator or not ((requires_grad and is_grad_enabled()) or forward_ad._current_level >= 0)):
+            results = repeat(tensors, numbers)
+        if results is None:
+            if self.operator and not is_operator and _must_dispatch(tensors):
+                return self.operator(values, out)
+            sizes = self.signature.check(values, outs)
+            if not is_operator and needs_gradient(self.__name__, tensors, bool(outs)):
+                return self._run_recorded(values, tensors)
+            results = self._run_checked(sizes, tensors, numbers, bool(outs), key)
+        if outs:
+            torch._C._increment_version(outs)
+            results = outs
+        return results[0] if self._one_output else results
+
+    def choose(self, work: Work, where: torch.device) -> Choice:
+        """The binary and grid that a call of this size gets on that device."""
+        choice = self._choices.get((work, where))
+        if choice is None:
+            device, binaries = self._open(where)
+            choice = choose(binaries, work, device.model, device.resident, self._splits, self._most_clusters)
+            _remember(self._choices, (work, where), choice)
+        return choice
+
+    def _run_recorded(self, values: tuple[Any, ...], tensors: Sequence[torch.Tensor]) -> Any:
+        return NoBackward.apply(self.__name__, refuse_backward, lambda: self.run(values), *tensors)
+
+    def _run_checked(
+        self, sizes: Sizes, tensors: tuple[torch.Tensor, ...], numbers: Sequence[float], has_out: bool, key: Hashable
+    ) -> tuple[torch.Tensor, ...]:
+        """The general path, which leaves a `Repeat` behind where it can. Gives the outputs that it allocated."""
+        signature, where = self.signature, tensors[0].device
+        if where.type == "meta":
+            return () if has_out else signature.allocate(sizes, where)
+        device, _ = self._open(where)
+        work = self._work(sizes)
+        addresses = [tensor.data_ptr() for tensor in tensors]
+        if any(not address and tensor.numel() for address, tensor in zip(addresses, tensors, strict=True)):
+            raise ValueError(f"{signature.name}: a tensor has no memory behind it; it is fake, or was freed")
+        overlaps = Overlaps(signature, tensors) if has_out else None
+        if overlaps:
+            overlaps.check(addresses)
+        allocated = () if has_out else signature.allocate(sizes, where)
+        tensors += allocated
+        if 0 in (work.m, work.n, work.e, tensors[-1].numel()):
+            return allocated
+
+        choice = self.choose(work, where)
+        regions = regions_of(signature, choice.binary.launch)
+        staging = Staging(signature, sizes, keep_outputs=has_out and not signature.writes_every_row)
+        for region in regions:
+            staging.add(region, tensors)
+        self._warn_of_copies(staging.broken)
+        names = [signature.arguments[at].name for at in self._number_places]
+        named_numbers = dict(zip(names, map(float, numbers), strict=True))
+        relaunch = device.launch(Call(choice.binary, choice.geometry, work, staging.views, named_numbers))
+        staging.finish()
+        if relaunch and staging.in_place and key:
+            repeat = make_repeat(relaunch, regions, staging.views, tensors, allocated, overlaps)
+            _remember(self._thread.repeats, key, (repeat, any(tensor.requires_grad for tensor in tensors)))
+        return allocated
+
+    def _open(self, where: torch.device) -> tuple[Device, list[Binary]]:
+        try:
+            device = (self._open_device or gpu.open_gpu)(where)
+        except ValueError as error:
+            raise ValueError(f"{self.__name__}: {error}") from None
+        binaries = [binary for binary in self.binaries if binary.target == device.target]
+        if not binaries:
+            held = ", ".join(sorted({binary.target for binary in self.binaries}))
+            raise RuntimeError(
+                f"{self.__name__}: no binary for {where} ({device.model}), which is {device.target}; "
+                f"there are binaries for {held}. Build it with --target {device.target}."
+            )
+        return device, binaries
+
+    def _work(self, sizes: Sizes) -> Work:
+        for axis in "mnke":
+            if sizes.of(axis) > LARGEST_EXTENT:
+                raise ValueError(
+                    f"{self.__name__}: {axis.upper()} = {sizes.of(axis)} is over {LARGEST_EXTENT}, "
+                    "the most that a kernel indexes in 32 bits"
+                )
+        return Work(sizes.m, sizes.n, sizes.k, sizes.e, self.signature.problem)
+
+    def _warn_of_copies(self, broken: list[tuple[str, str]]) -> None:
+        news = [entry for entry in dict.fromkeys(broken) if entry not in self._warned]
+        if news:
+            reasons = "; ".join(f"{label} is copied, since {rule}" for label, rule in news)
+            warnings.warn(f"{self.__name__} takes a slower path: {reasons}.", SlowPathWarning, stacklevel=5)
+            self._warned.update(news)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.__name__}{self.__signature__}>"
+
+
+def _must_dispatch(values: Sequence[Any]) -> bool:
+    """Whether a tracer or a tensor subclass has to see the call."""
+    keys = [torch._C._dispatch_keys(value) for value in values if isinstance(value, torch.Tensor)]
+    return torch.jit.is_tracing() or any(own.has(torch._C.DispatchKey.Python) for own in keys)
+
+
+def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+    if len(cache) >= _CACHE_SIZE:
+        for old in list(cache)[: _CACHE_SIZE // 4]:
+            cache.pop(old, None)
+    cache[key] = value

@@ -1,0 +1,110 @@
+"""The launch description: all that the runtime knows of a binary, whichever compiler made it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .codec import decode, encode
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor as the kernel sees it: a part of an argument or output, with its last dimension contiguous.
+
+    Leading dimensions of `a` are flattened into M first. The tensor is then cut into `chunks` equal parts along
+    `chunk_dim`, of which this is number `chunk`, and last of all `transposed` swaps its last two dimensions.
+
+    The address, the other strides and the length of a row are multiples of `align` bytes, so a kernel may read
+    and write whole vectors. The runtime sends a view that breaks this rule through a copy whose rows are padded
+    with zeros; its extents stay the true ones. Views under a tensor map also need positive strides.
+    """
+
+    name: str
+    tensor: str  # an argument's name, or an output's
+    written: bool  # an input and an output may share a name
+    align: int
+    chunk: int = 0
+    chunks: int = 1
+    chunk_dim: int = -1
+    transposed: bool = False
+    widest_stride: int = 0  # in bytes, between rows, for a kernel that addresses a tile in 32 bits; 0 is no limit
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter of the binary.
+
+    | kind       | source                   | value                                                   |
+    |------------|--------------------------|---------------------------------------------------------|
+    | pointer    | a view                   | its address                                             |
+    | tensor_map | a view                   | a map with `box` and `swizzle`; zero fill outside       |
+    | extent     | a view                   | its length along `dim`                                  |
+    | stride     | a view                   | its stride along `dim`, in stored elements              |
+    | item_bytes | a view                   | the size of one element, for indices of i32 or i64      |
+    | size       | "m", "n", "k" or "e"     | that size of the problem                                |
+    | number     | an input of type `float` | its value                                               |
+    | null       |                          | zero                                                    |
+
+    A name with a dot, such as "a.stride0", is one that the compiler adds: the source has no such argument.
+    """
+
+    name: str
+    kind: Literal["pointer", "tensor_map", "extent", "stride", "item_bytes", "size", "number", "null"]
+    ctype: Literal["pointer", "tensor_map", "i32", "i64", "f32"]
+    source: str = ""
+    dim: int = 0
+    block: tuple[int, ...] = ()  # what one copy in the source moves, outermost first
+    box: tuple[int, ...] = ()  # what one instruction moves, outermost first
+    swizzle: int = 0  # in bytes
+    l2_promotion: int = 128  # the bytes that a miss in L2 fetches: 0, 64, 128 or 256
+    # A map of a matrix with a `window` has one dimension more: its [i, j] is the matrix's row i + j, for j < window.
+    # A box then meets an edge, and zero fill, at whichever row the kernel chooses. The kernel keeps i + j in range.
+    window: int = 0
+
+    def mapped(self, shape: Sequence[int], strides: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The shape and strides of a tensor map, given those of its view."""
+        if not self.window:
+            return tuple(shape), tuple(strides)
+        return (shape[0], self.window, shape[1]), (strides[0], *strides)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Coefficients of `dispatch.estimate`, in nanoseconds."""
+
+    launch: float = 0.0
+    step: float = 0.0  # the MMAs of one K step of one tile
+    step_bytes: int = 0  # what one block reads from L2 in that step
+    tile: float = 0.0  # the part of a tile's epilogue that no MMA hides
+    drain: float = 0.0  # the part that only the last tile pays
+    split: float = 0.0  # summing a tile that was split along K
+    load: float = 0.0  # bringing one step's operands into one block
+    missing_row: float = 0.0  # what each row of a tile past M adds to that; negative where such rows are skipped
+    neighbours: int = 1  # blocks that fit on one processor, and then share its speed
+    element_bytes: float = 2.0  # of `b` in memory, with its share of the scales
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`dispatch.geometry` turns this and a problem size into a grid."""
+
+    views: tuple[View, ...]
+    parameters: tuple[Parameter, ...]
+    tile: tuple[int, int, int]  # one block's share of M, N and K
+    cluster: tuple[int, int] = (1, 1)  # blocks that work side by side, along M and N
+    persistent: bool = True  # blocks loop over tiles, so any grid gives the same result
+    most_splits: int = 1  # the blocks of a cluster may share one tile's K instead
+    dependent: bool = False  # waits for the previous kernel itself, so it may start early
+    cost: Cost = Cost()
+    # The compiler settles these.
+    entry: str = ""
+    threads: int = 0
+    shared_bytes: int = 0
+
+
+def to_json(launch: Launch) -> dict[str, Any]:
+    return encode(launch)
+
+
+def from_json(data: Mapping[str, Any]) -> Launch:
+    return decode(Launch, data)

@@ -1,0 +1,69 @@
+"""Reads a wheel's manifest. A recipe's launches are read on its first call, and a binary when it is first loaded."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import launch
+from .binary import Binary, Tuned
+from .codec import decode
+from .signature import Signature
+
+if TYPE_CHECKING:
+    from .function import Function
+
+FORMAT = 1
+FILE_NAME = "manifest.json"
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    manifest = json.loads((folder / FILE_NAME).read_bytes())
+    if manifest.get("format") != FORMAT:
+        raise ImportError(f"{folder / FILE_NAME} has format {manifest.get('format')}, but this runtime reads {FORMAT}")
+    return manifest
+
+
+def load_functions(package_file: str) -> dict[str, Function]:
+    """The functions of the package whose `__init__.py` this is, by name, registered as operators too."""
+    from . import ops
+
+    folder = Path(package_file).parent
+    manifest = read_manifest(folder)
+    functions = {recipe["name"]: function_of(folder, recipe) for recipe in manifest["recipes"]}
+    ops.register(list(functions.values()), manifest["namespace"])
+    return functions
+
+
+def function_of(folder: Path, recipe: Mapping[str, Any]) -> Function:
+    """`recipe` is an entry of the manifest."""
+    from .function import Function  # which imports torch, as writing a manifest need not
+
+    return Function(
+        decode(Signature, recipe["signature"]), lambda: [_binary(folder, kernel) for kernel in recipe["kernels"]]
+    )
+
+
+def _binary(folder: Path, kernel: Mapping[str, Any]) -> Binary:
+    return Binary(
+        launch=launch.from_json(json.loads(_read(folder / kernel["launch"], kernel["launch_sha256"]))),
+        target=kernel["target"],
+        backend=kernel["backend"],
+        image=functools.partial(_read, folder / kernel["binary"], kernel["sha256"]),
+        tuned=tuple(decode(Tuned, box) for box in kernel["tuned"]),
+        evidence=kernel["evidence"],
+        label=kernel["plan"],
+        untried=kernel["untried"],
+    )
+
+
+def _read(path: Path, sha256: str) -> bytes:
+    """A driver is given no length with an image, so a damaged one could crash the process."""
+    data = path.read_bytes()
+    if hashlib.sha256(data).hexdigest() != sha256:
+        raise RuntimeError(f"{path} is damaged: it does not match the manifest. Install the package again.")
+    return data

@@ -1,0 +1,159 @@
+"""Functions as PyTorch operators, so that `torch.compile` and `torch.export` can hold them in a graph.
+
+`torch.library.custom_op` costs more a call than `torch.mm` does in all. This uses the plain registration, and so
+sees to autograd and version counters itself.
+"""
+
+import hashlib
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+import torch.compiler.config
+from torch._C import DispatchKey, DispatchKeySet
+
+from .autograd import NoBackward, needs_gradient, refuse_backward
+from .function import Function
+from .signature import Signature
+
+# Python takes these as names, but a schema, an operator namespace or a traced graph does not.
+_TAKEN = ("Ellipsis", "NoneType", "name", "self")
+_REFUSAL = "_no_backward"
+
+_libraries: list[torch.library.Library] = []  # operators last as long as their library
+
+
+def register(functions: Sequence[Function], namespace: str) -> str:
+    """Defines `NAME` and `NAME_out` for each function. Gives the namespace, which gains a number if it is in use."""
+    numbered = itertools.chain([namespace], (f"{namespace}_{number}" for number in itertools.count(2)))
+    namespace = next(name for name in numbered if not hasattr(getattr(torch.ops, name), _REFUSAL))
+    library = torch.library.Library(namespace, "FRAGMENT")
+    _libraries.append(library)
+    refusal = _define(
+        library,
+        _REFUSAL,
+        "(str function, Tensor gradient, SymInt[] shape, ScalarType dtype) -> Tensor",
+        refuse_backward,
+        lambda _, gradient, shape, dtype: gradient.new_empty(shape, dtype=dtype),
+    )
+    wanted = [function.signature.name for function in functions]
+    names = _distinct([*wanted, *(f"{name}_out" for name in wanted)], [_REFUSAL])
+    for function, name, out_name in zip(functions, names, names[len(functions) :], strict=False):
+        function.operator = _Operators(library, function, name, out_name, refusal).call
+    return namespace
+
+
+class _Operators:
+    """Two operators, and not two overloads of one, since `opcheck` and a cheap call both want a single schema."""
+
+    def __init__(
+        self, library: torch.library.Library, function: Function, name: str, out_name: str, refusal: Any
+    ) -> None:
+        self._function, self._refusal = function, refusal
+        signature = self._signature = function.signature
+        count = self._count = len(signature.arguments)
+        outputs = ["out"] if len(signature.outputs) == 1 else [f"out_{output.name}" for output in signature.outputs]
+        names = _distinct([argument.name for argument in signature.arguments] + outputs)
+        kinds = ["float" if argument.is_number else "Tensor" for argument in signature.arguments]
+        kinds += [f"Tensor(a{at}!)" for at in range(len(outputs))]
+        fields = [f"{kind} {field}" for kind, field in zip(kinds, names, strict=True)]
+        results = "Tensor" if len(outputs) == 1 else f"({', '.join(['Tensor'] * len(outputs))})"
+        self._returning = _define(library, name, f"({', '.join(fields[:count])}) -> {results}", self._run, self._fake)
+        self._writing = _define(library, out_name, f"({', '.join(fields)}) -> ()", self._run_out, self._fake_out)
+        library.impl(name, self._autograd, "Autograd", with_keyset=True)
+        library.impl(out_name, self._autograd_out, "Autograd", with_keyset=True)
+
+    def call(self, values: Sequence[Any], out: Any) -> Any:
+        if out is None:
+            return self._returning(*values)
+        outs = self._signature.given_outputs(out)
+        self._writing(*values, *outs)
+        return outs[0] if len(outs) == 1 else outs
+
+    def _run(self, *values: Any) -> Any:
+        return self._function.run(values, None, True)
+
+    def _run_out(self, *values: Any) -> None:
+        self._function.run(values[: self._count], values[self._count :], True)
+
+    def _fake(self, *values: Any) -> Any:
+        _tag_compile_caches(self._signature)
+        results = self._signature.allocate(self._signature.check(values), values[0].device)
+        return results[0] if len(results) == 1 else results
+
+    def _fake_out(self, *values: Any) -> None:
+        self._signature.check(values[: self._count], values[self._count :])
+
+    def _autograd(self, keys: DispatchKeySet, *values: Any) -> Any:
+        if _only_the_kernel_remains(keys):
+            return self._function.run(values)
+        name, tensors = self._signature.name, _tensors(values)
+        if needs_gradient(name, tensors, has_out=False):
+            return NoBackward.apply(name, self._refusal, lambda: _redispatch(self._returning, keys, values), *tensors)
+        return _redispatch(self._returning, keys, values)
+
+    def _autograd_out(self, keys: DispatchKeySet, *values: Any) -> None:
+        outs = values[self._count :]
+        if _only_the_kernel_remains(keys):
+            self._function.run(values[: self._count], outs)
+        else:
+            needs_gradient(self._signature.name, _tensors(values), has_out=True)
+            torch._C._increment_version(outs)
+            _redispatch(self._writing, keys, values)
+
+
+def _define(
+    library: torch.library.Library, name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any]
+) -> Any:
+    library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+    library.impl(name, real, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"{library.ns}::{name}", fake, lib=library)
+    return getattr(getattr(torch.ops, library.ns), name).default
+
+
+def _tag_compile_caches(signature: Signature) -> None:
+    """torch.compile's disk cache knows an operator only by name.
+
+    After a wheel is rebuilt with another output dtype, cached code would read the new output as the old one. Tracing
+    calls the fake kernel before it looks in that cache, and on the thread whose settings count.
+    """
+    config = torch.compiler.config
+    tag = f"+{signature.name}:{hashlib.sha256(repr(replace(signature, doc='')).encode()).hexdigest()[:12]}"
+    if tag not in config.cache_key_tag:
+        config.cache_key_tag += tag
+
+
+_verdicts: dict[int, bool] = {}
+
+
+def _only_the_kernel_remains(keys: DispatchKeySet) -> bool:
+    """Then a second trip through the dispatcher can be saved."""
+    bits = keys.raw_repr()
+    verdict = _verdicts.get(bits)
+    if verdict is None:
+        following = (keys & torch._C._after_autograd_keyset).highestPriorityTypeId()
+        verdict = _verdicts[bits] = following in (DispatchKey.CUDA, DispatchKey.CPU)
+    return verdict
+
+
+def _redispatch(operator: Any, keys: DispatchKeySet, values: Sequence[Any]) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return operator.redispatch(keys & torch._C._after_autograd_keyset, *values)
+
+
+def _tensors(values: Sequence[Any]) -> list[torch.Tensor]:
+    return [value for value in values if isinstance(value, torch.Tensor)]
+
+
+def _distinct(names: Sequence[str], taken: Collection[str] = ()) -> list[str]:
+    """Names that a schema accepts. Most stay as they are; the others are escaped or gain an underscore."""
+    chosen: list[str] = []
+    for name in names:
+        name = "".join(letter if letter.isascii() else f"u{ord(letter):04x}" for letter in name)
+        name = f"x{name}" if name.startswith("_") else name
+        while name in chosen or name in taken or name in _TAKEN:
+            name += "_"
+        chosen.append(name)
+    return chosen

@@ -1,0 +1,260 @@
+"""What a recipe's function takes and gives: plain data, and the checks that follow from it.
+
+The checks use only arithmetic and comparisons on sizes, so they also serve the symbolic sizes of `torch.compile`.
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The sizes of one call."""
+
+    m: int
+    n: int
+    k: int
+    e: int = 1
+    leading: tuple[int, ...] | None = None  # the dimensions of `a` that flatten into M, unless `a` is 2-D
+    gathered: int | None = None  # the rows of `a` under `gather`; M unless given
+    scattered: int | None = None  # the rows of the outputs under `scatter`; M unless given
+
+    def of(self, axis: str) -> int:
+        size = getattr(self, axis)
+        return self.m if size is None else size
+
+
+@dataclass(frozen=True)
+class Dim:
+    """A length: the size that `axis` names, times `times`, over `over`, rounded up.
+
+    With no axis it is just `times`. The axis "any" takes every length.
+    """
+
+    axis: str = ""
+    times: int = 1
+    over: int = 1
+
+    def length(self, sizes: Sizes) -> int:
+        if self.axis in ("", "any"):
+            return self.times
+        scaled = sizes.of(self.axis) * self.times
+        return scaled if self.over == 1 else (scaled + self.over - 1) // self.over
+
+    def __str__(self) -> str:
+        if self.axis in ("", "any"):
+            return self.axis or str(self.times)
+        symbol = "rows" if self.axis in ("gathered", "scattered") else self.axis.upper()
+        return (f"{self.times}*" if self.times > 1 else "") + symbol + (f"/{self.over}" if self.over > 1 else "")
+
+
+@dataclass(frozen=True)
+class Argument:
+    """An argument or an output. Its dimensions count stored elements, so 4-bit data counts bytes."""
+
+    name: str
+    dtypes: tuple[str, ...] = ()  # torch's names, the usual one first; a Python number has none
+    dims: tuple[Dim, ...] = ()
+    keyword: bool = False  # is keyword-only
+    column_major: bool = False
+    format: str = ""  # of an operand or scale, as recipes spell it: uint8 may hold "e2m1" or "u4"
+    transform: str = "none"  # of a pre-tiled operand
+    in_place: tuple[str, ...] = ()  # the inputs that this output may overwrite
+
+    @property
+    def is_number(self) -> bool:
+        return not self.dtypes
+
+    @property
+    def dtype(self) -> torch.dtype:
+        import torch
+
+        return getattr(torch, self.dtypes[0])
+
+    @property
+    def row_dim(self) -> int | None:
+        """The dimension that the leading dimensions of `a` stand in for."""
+        return self.dims.index(Dim("m")) if Dim("m") in self.dims else None
+
+    def flat_shape(self, sizes: Sizes) -> tuple[int, ...]:
+        """The shape that the kernel sees. A dimension of any length is given as 1."""
+        return tuple(dim.length(sizes) for dim in self.dims)
+
+    def shape(self, sizes: Sizes) -> tuple[int, ...]:
+        """The shape that the caller sees."""
+        flat, at = self.flat_shape(sizes), self.row_dim
+        return flat if sizes.leading is None or at is None else (*flat[:at], *sizes.leading, *flat[at + 1 :])
+
+    def allocate(self, sizes: Sizes, device: torch.device | str) -> torch.Tensor:
+        import torch
+
+        shape = self.shape(sizes)
+        if not self.column_major:
+            return torch.empty(shape, dtype=self.dtype, device=device)
+        batch = len(self.dims) - 2
+        order = (*range(batch), len(shape) - 1, *range(batch, len(shape) - 1))
+        return torch.empty_permuted(shape, order, dtype=self.dtype, device=device)
+
+    @property
+    def shape_text(self) -> str:
+        return f"[{', '.join(map(str, self.dims))}]"
+
+    def __str__(self) -> str:
+        if self.is_number:
+            return "a Python number"
+        notes = [", column-major"] * self.column_major + [f", pre-tiled ({self.transform})"] * (
+            self.transform != "none"
+        )
+        return f"{' or '.join(self.dtypes)} {self.shape_text}{''.join(notes)}"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A call's `dim` must be a multiple of `of`."""
+
+    dim: Dim
+    of: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    doc: str
+    problem: str
+    arguments: tuple[Argument, ...]  # a, b, the inputs, then those that are keyword-only
+    outputs: tuple[Argument, ...]
+    rules: tuple[Rule, ...] = ()
+    leading: bool = False  # `a` may have any number of leading dimensions
+
+    @property
+    def writes_every_row(self) -> bool:
+        return self.problem != "ragged_m" and self.outputs[0].dims[0].axis != "scattered"
+
+    @property
+    def docstring(self) -> str:
+        """The recipe's own words, then every shape and dtype."""
+        lines = [self.doc.strip() or f"The fused GEMM `{self.name}`.", "", "Args:"]
+        lines += [f"    {argument.name}: {argument}" for argument in self.arguments]
+        lines.append("    out: where to write the results, if not to new tensors")
+        lines += ["", "Returns:", *(f"    {output.name}: {output}" for output in self.outputs), ""]
+        lines += [f"{rule.dim} must be a multiple of {rule.of}." for rule in self.rules]
+        lines += ["M may stand for any number of leading dimensions."] * self.leading
+        return "\n".join([*lines, "Lengths that are quotients round up."])
+
+    def for_inspect(self) -> inspect.Signature:
+        kinds = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+        parameters = [inspect.Parameter(argument.name, kinds[argument.keyword]) for argument in self.arguments]
+        return inspect.Signature([*parameters, inspect.Parameter("out", kinds[True], default=None)])
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[tuple[Any, ...], Any]:
+        """The values in the order of `arguments`, and what was given as `out`."""
+        names = [argument.name for argument in self.arguments]
+        positional = [argument.name for argument in self.arguments if not argument.keyword]
+        if len(args) > len(positional):
+            raise TypeError(
+                f"{self.name}() takes {len(positional)} positional arguments ({', '.join(positional)}) "
+                f"but {len(args)} were given"
+            )
+        for name in kwargs:
+            if name in names[: len(args)]:
+                raise TypeError(f"{self.name}() got multiple values for argument '{name}'")
+            if name != "out" and name not in names:
+                raise TypeError(f"{self.name}() got an unexpected argument '{name}'; it takes {', '.join(names)}")
+        rest = names[len(args) :]
+        missing = [name for name in rest if name not in kwargs]
+        if missing:
+            raise TypeError(f"{self.name}() is missing required arguments: {', '.join(missing)}")
+        return (*args, *[kwargs[name] for name in rest]), kwargs.get("out")
+
+    def given_outputs(self, out: Any) -> tuple[Any, ...]:
+        """`out` as a tuple, which is empty if there is none."""
+        if out is None:
+            return ()
+        given = tuple(out) if isinstance(out, (tuple, list)) else (out,)
+        if len(given) != len(self.outputs):
+            names = ", ".join(output.name for output in self.outputs)
+            wanted = "one tensor" if len(self.outputs) == 1 else f"a tuple of {len(self.outputs)} tensors ({names})"
+            raise TypeError(f"{self.name}: `out` must be {wanted}, got {len(given)}")
+        return given
+
+    def check(self, values: Sequence[Any], outs: Sequence[Any] = ()) -> Sizes:
+        """Refuses a wrong type, dtype, device or shape, and gives the call's sizes."""
+        given = [(f"`{spec.name}`", spec, value) for spec, value in zip(self.arguments, values, strict=True)]
+        given += [(self.output_label(spec), spec, value) for spec, value in zip(self.outputs, outs, strict=False)]
+        for label, spec, value in given:
+            self._check_type(label, spec, value, values[0])
+        tensors = [entry for entry in given if not entry[1].is_number]
+        sizes = self._read_sizes(tensors)
+        for rule in self.rules:
+            if rule.dim.length(sizes) % rule.of != 0:
+                raise ValueError(
+                    f"{self.name}: {rule.dim} must be a multiple of {rule.of} ({rule.reason}), "
+                    f"but `b` gives N = {sizes.n}"
+                )
+        for label, spec, tensor in tensors:
+            self._check_shape(label, spec, tensor, sizes)
+        return sizes
+
+    def allocate(self, sizes: Sizes, device: torch.device | str) -> tuple[torch.Tensor, ...]:
+        return tuple(output.allocate(sizes, device) for output in self.outputs)
+
+    def output_label(self, output: Argument) -> str:
+        return "`out`" if len(self.outputs) == 1 else f"`out[{self.outputs.index(output)}]` ({output.name})"
+
+    def _check_type(self, label: str, spec: Argument, value: Any, a: torch.Tensor) -> None:
+        import torch
+
+        if spec.is_number:
+            if not isinstance(value, (numbers.Real, torch.SymFloat, torch.SymInt)):
+                raise TypeError(f"{self.name}: {label} must be a Python number, got {type(value).__name__}")
+        elif not isinstance(value, torch.Tensor):
+            raise TypeError(f"{self.name}: {label} must be a tensor ({spec}), got {type(value).__name__}")
+        elif value.layout != torch.strided or value.is_nested:
+            raise TypeError(f"{self.name}: {label} must be a dense tensor, not a sparse or nested one")
+        elif str(value.dtype).removeprefix("torch.") not in spec.dtypes:
+            wanted = " or ".join(f"torch.{name}" for name in spec.dtypes)
+            raise TypeError(f"{self.name}: {label} must have dtype {wanted}, got {value.dtype}")
+        elif value.device != a.device:
+            raise ValueError(f"{self.name}: {label} is on device {value.device}, but `a` is on {a.device}")
+
+    def _read_sizes(self, tensors: list[tuple[str, Argument, torch.Tensor]]) -> Sizes:
+        """Each size comes from the first tensor that states it: an operand, a list of indices, or `out`."""
+        found: dict[str, Any] = {}
+        for label, spec, tensor in tensors:
+            if spec.name not in ("a", "b", "offsets", "gather") and Dim("scattered") not in spec.dims:
+                continue
+            shape = tuple(tensor.shape)
+            if self.leading and spec is self.arguments[0] and len(shape) not in (0, 2):
+                found["leading"] = shape[:-1]
+                shape = (math.prod(shape[:-1]), shape[-1])
+            if len(shape) != len(spec.dims):
+                raise ValueError(
+                    f"{self.name}: {label} must be {len(spec.dims)}-D, of shape {spec.shape_text}, got {list(shape)}"
+                )
+            for dim, length in zip(spec.dims, shape, strict=True):
+                if dim.axis not in ("", "any"):
+                    found.setdefault(dim.axis, length * dim.over)
+        return Sizes(**found)
+
+    def _check_shape(self, label: str, spec: Argument, tensor: torch.Tensor, sizes: Sizes) -> None:
+        shape = tuple(tensor.shape)
+        flat = spec.name == "a_scale" and spec.keyword and len(shape) == len(spec.dims)
+        wanted = list(spec.flat_shape(sizes) if flat else spec.shape(sizes))
+        for at, dim in enumerate(spec.dims[: len(shape)]):
+            if dim.axis == "any":
+                wanted[at] = shape[at]
+        if len(shape) != len(wanted) or any(have != want for have, want in zip(shape, wanted, strict=True)):
+            problem = f"M = {sizes.m}, N = {sizes.n}, K = {sizes.k}" + (f", E = {sizes.e}" * (self.problem != "dense"))
+            raise ValueError(
+                f"{self.name}: {label} must have shape {spec.shape_text} = {wanted}, got {list(shape)} ({problem})"
+            )

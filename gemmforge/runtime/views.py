@@ -1,0 +1,199 @@
+"""Turns a call's tensors into the views that a binary wants, through padded copies where they break a rule."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+from .launch import Launch, View
+from .signature import Argument, Signature, Sizes
+
+# Kernels round a size up to whole tiles in 32 bits.
+LARGEST_EXTENT = 2**31 - 2**13
+_LARGEST_MAP_STRIDE = 2**40 - 1
+_MAP_ALIGN = 16
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+class SlowPathWarning(UserWarning):
+    """A call gave the right result, but had to copy a tensor."""
+
+
+@dataclass(frozen=True)
+class Region:
+    """A part of one tensor, and all that the views of that part ask of it."""
+
+    tensor: int  # counts the call's tensors: inputs, then outputs
+    spec: Argument
+    label: str
+    views: tuple[View, ...]
+    align: int
+    mapped: bool
+    narrow_strides: tuple[int, ...]  # dimensions whose stride is passed as an i32
+
+
+def regions_of(signature: Signature, launch: Launch) -> list[Region]:
+    """Views of the same part share a region, and so a copy: two copies of an output would undo each other."""
+    specs = [argument for argument in signature.arguments if not argument.is_number]
+    places = {(spec.name, False): at for at, spec in enumerate(specs)}
+    places |= {(spec.name, True): at for at, spec in enumerate(signature.outputs, len(specs))}
+    specs += signature.outputs
+    parts: dict[tuple[object, ...], list[View]] = {}
+    for view in launch.views:
+        part = (view.tensor, view.written, view.chunk, view.chunks, view.chunk_dim, view.transposed)
+        parts.setdefault(part, []).append(view)
+    regions = []
+    for views in parts.values():
+        at, names = places[views[0].tensor, views[0].written], {view.name for view in views}
+        parameters = [parameter for parameter in launch.parameters if parameter.source in names]
+        mapped = any(parameter.kind == "tensor_map" for parameter in parameters)
+        narrow = tuple(entry.dim for entry in parameters if (entry.kind, entry.ctype) == ("stride", "i32"))
+        align = max(_MAP_ALIGN if mapped else 1, *(view.align for view in views))
+        label = f"the output `{specs[at].name}`" if views[0].written else f"`{specs[at].name}`"
+        regions.append(Region(at, specs[at], label, tuple(views), align, mapped, narrow))
+    return regions
+
+
+@dataclass
+class Staging:
+    """The views of one call."""
+
+    signature: Signature
+    sizes: Sizes
+    keep_outputs: bool  # what the kernel leaves unwritten must survive a copy
+    views: dict[str, torch.Tensor] = field(default_factory=dict)
+    broken: list[tuple[str, str]] = field(default_factory=list)  # the tensors that were copied, and the rule of each
+    in_place: bool = True  # every view lies in the caller's own memory
+    _flat: dict[int, torch.Tensor] = field(default_factory=dict)
+    _copies: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)
+
+    def add(self, region: Region, tensors: Sequence[torch.Tensor]) -> None:
+        if region.tensor not in self._flat:
+            self._flat[region.tensor] = self._flatten(region, tensors[region.tensor].detach())
+        part = self._cut(region, self._flat[region.tensor])
+        if max(part.shape, default=0) > LARGEST_EXTENT:
+            raise self._refusal(region, f"has a dimension longer than {LARGEST_EXTENT}, the most that a kernel indexes")
+        if part.numel() == 0:
+            self.in_place = False
+            view = _placeholder(part, region.align)
+        else:
+            view = _settle_strides(part, region.align)
+            if rule := _broken_rule(view, region):
+                view = self._copy(region, part, rule)
+        self.views.update((entry.name, view) for entry in region.views)
+
+    def finish(self) -> None:
+        """Copies outputs back, once the kernel is launched."""
+        for destination, source in reversed(self._copies):
+            _bits(destination).copy_(_bits(source))
+
+    def _flatten(self, region: Region, tensor: torch.Tensor) -> torch.Tensor:
+        spec = region.spec
+        if tensor.dtype != spec.dtype and tensor.element_size() == spec.dtype.itemsize:
+            tensor = tensor.view(spec.dtype)
+        if tensor.dim() == len(spec.dims):
+            return tensor
+        shape = spec.flat_shape(self.sizes)
+        try:
+            return tensor.view(shape)
+        except RuntimeError:
+            self._note(region, "its leading dimensions must flatten to a single stride")
+        whole = _bits(tensor).contiguous().view(tensor.dtype)
+        if region.views[0].written:
+            self._copies.append((tensor, whole))
+        return whole.view(shape)
+
+    def _cut(self, region: Region, tensor: torch.Tensor) -> torch.Tensor:
+        view = region.views[0]
+        if view.chunks > 1:
+            dim = region.spec.dims[view.chunk_dim]
+            length, rest = divmod(tensor.shape[view.chunk_dim], view.chunks)
+            # A block of scales cannot serve two chunks.
+            if rest or (region.spec.keyword and self.sizes.of(dim.axis) % (dim.over * view.chunks)):
+                raise self._refusal(
+                    region, f"is read in {view.chunks} equal chunks, so {dim} must be a whole multiple of {view.chunks}"
+                )
+            tensor = tensor.narrow(view.chunk_dim, view.chunk * length, length)
+        return tensor.transpose(-1, -2) if view.transposed else tensor
+
+    def _copy(self, region: Region, part: torch.Tensor, rule: str) -> torch.Tensor:
+        self._note(region, rule)
+        *outer, width = part.shape or (1,)
+        bits = _bits(part)
+        padded = bits.new_empty((*outer, _padded(width, part, region.align)))
+        if padded.shape[-1] > width:
+            padded[..., width:].zero_()
+        copy = padded[..., :width] if part.dim() else padded[0]
+        written = region.views[0].written
+        if not written or self.keep_outputs:
+            copy.copy_(bits)
+        if written:
+            self._copies.append((part, copy))
+        view = _settle_strides(copy.view(part.dtype), region.align)
+        if too_wide := _broken_stride_limit(view, region):
+            raise self._refusal(region, f"is too large: {too_wide}")
+        return view
+
+    def _note(self, region: Region, rule: str) -> None:
+        self.in_place = False
+        self.broken.append((region.label, rule))
+
+    def _refusal(self, region: Region, problem: str) -> ValueError:
+        return ValueError(f"{self.signature.name}: {region.label} {problem}")
+
+
+def _broken_rule(view: torch.Tensor, region: Region) -> str:
+    item = view.element_size()
+    align = max(region.align, item)
+    outer = view.stride()[:-1]
+    if view.dim() and view.stride(-1) != 1:
+        return f"its {'second to last' if region.views[0].transposed else 'last'} dimension must be contiguous"
+    if view.dim() and view.shape[-1] * item % align:
+        return f"the length of its rows must be a multiple of {align} bytes for alignment"
+    if any(stride * item % align for stride in outer):
+        return f"its strides must be multiples of {align} bytes for alignment"
+    if view.data_ptr() % align:
+        return f"its address must be aligned to {align} bytes"
+    if region.mapped and 0 in outer:
+        return "its strides must be positive, so it cannot be expanded"
+    return _broken_stride_limit(view, region)
+
+
+def _broken_stride_limit(view: torch.Tensor, region: Region) -> str:
+    if region.mapped and max(view.stride(), default=0) * view.element_size() > _LARGEST_MAP_STRIDE:
+        return "its strides must be under 2^40 bytes"
+    if any(view.stride(dim) >= 2**31 for dim in region.narrow_strides):
+        return "its strides must be under 2^31 elements"
+    for widest in (entry.widest_stride for entry in region.views if entry.widest_stride):
+        if view.shape[-2] > 1 and view.stride(-2) * view.element_size() > widest:
+            return f"its rows must lie at most {widest} bytes apart"
+    return ""
+
+
+def _settle_strides(part: torch.Tensor, align: int) -> torch.Tensor:
+    """PyTorch gives a dimension of length 1 any stride at all. A kernel, and the driver, need an aligned one."""
+    if 1 not in part.shape:
+        return part
+    strides, reach = list(part.stride()), 1
+    for dim in reversed(range(part.dim())):
+        if part.shape[dim] == 1:
+            strides[dim] = reach
+        reach = _padded(max(reach, part.shape[dim] * strides[dim]), part, align)
+    return part.as_strided(part.shape, strides)
+
+
+def _placeholder(empty: torch.Tensor, align: int) -> torch.Tensor:
+    """An empty tensor has no address. This one's storage has one, and a row of zeros behind it."""
+    row = _padded(1, empty, max(align, _MAP_ALIGN))
+    zeros = _bits(empty).new_zeros(row).view(empty.dtype)
+    return zeros.as_strided(empty.shape, (row,) * (empty.dim() - 1) + (1,))
+
+
+def _padded(length: int, like: torch.Tensor, align: int) -> int:
+    step = max(1, align // like.element_size())
+    return -(-length // step) * step
+
+
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    """Integers copy exactly, on every device and version; not every 8-bit float does."""
+    return tensor.view(_INTEGERS[tensor.element_size()])

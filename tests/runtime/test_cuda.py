@@ -1,0 +1,204 @@
+import multiprocessing
+import sys
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+import torch
+
+from gemmforge.runtime import driver
+from gemmforge.runtime.binary import Binary
+from gemmforge.runtime.driver import DriverError
+from gemmforge.runtime.function import Function
+from gemmforge.runtime.launch import Launch, Parameter, View
+from gemmforge.runtime.signature import Argument, Dim
+from tests.support.fake_driver import FakeGpu
+from tests.support.fake_kernel import LAUNCH, SIGNATURE, affine, arguments, expected, kernel
+
+
+def test_argument_bytes(fake):
+    given = arguments(m=200, n=520, k=72)
+    result = affine(fake)(**given)
+    assert torch.equal(result, expected(**given))
+    (launch,) = fake.launches
+    wanted = {"blocks": 6, "threads": 384, "shared": 200_000, "cluster": 0, "dependent": 0, "relaxed": 0}
+    assert {key: launch[key] for key in wanted} == wanted
+    values = launch["values"]
+    a = values.pop("a")
+    assert (a.address, a.shape, a.byte_strides, a.box) == (given["a"].data_ptr(), (200, 72), (144,), (128, 64))
+    assert values.pop("result").address == result.data_ptr()
+    assert values.pop("b").box == (256, 32)
+    assert values == {
+        **{"bias": given["bias"].data_ptr(), "c": given["c"].data_ptr(), "c_rows": 200, "c_stride": 520, "c_item": 4},
+        **{"alpha": 2.0, "m": 200, "n": 520, "k": 72, "scratch.0": 0},
+    }
+    maps = [(call["dtype"], call["swizzle"], call["promotion"]) for call in fake.named("cuTensorMapEncodeTiled")]
+    assert maps == [("BFLOAT16", "128B", "128B"), ("BFLOAT16", "64B", "256B"), ("FLOAT32", "NONE", "128B")]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "name", "shape"),
+    [
+        ("float16", "FLOAT16", (32,)),
+        ("int32", "INT32", (3, 5, 32)),
+        ("int64", "INT64", (2, 32)),
+        ("float8_e4m3fn", "UINT8", (2, 3, 16, 32)),
+    ],
+)
+def test_maps_of_each_rank_and_dtype(fake, dtype, name, shape):
+    table = Argument("table", (dtype,), tuple(Dim(times=length) for length in shape))
+    box = (*range(1, len(shape)), 16)
+    parameter = Parameter("table", "tensor_map", "tensor_map", "table", box=box, swizzle=32)
+    signature = replace(SIGNATURE, arguments=(*SIGNATURE.arguments, table))
+    function = affine(fake, signature, None, views=(View("table", "table", False, 16),), parameters=(parameter,))
+    tensor = torch.empty(shape, dtype=getattr(torch, dtype))
+    function(**arguments(), table=tensor)
+    found = fake.launches[0]["values"]["table"]
+    assert (found.shape, found.box) == (shape, box)
+    assert found.byte_strides == tuple(stride * tensor.element_size() for stride in tensor.stride()[:-1])
+    assert [(call["dtype"], call["swizzle"]) for call in fake.named("cuTensorMapEncodeTiled")] == [(name, "32B")]
+
+
+def test_a_map_of_overlapping_windows(fake):
+    table = Argument("table", ("float16",), (Dim(times=100), Dim(times=32)))
+    parameter = Parameter("table", "tensor_map", "tensor_map", "table", box=(1, 64, 16), swizzle=32, window=64)
+    signature = replace(SIGNATURE, arguments=(*SIGNATURE.arguments, table))
+    function = affine(fake, signature, None, views=(View("table", "table", False, 16),), parameters=(parameter,))
+    function(**arguments(), table=torch.empty(100, 48, dtype=torch.float16)[:, :32])
+    found = fake.launches[0]["values"]["table"]
+    assert (found.shape, found.byte_strides, found.box) == ((100, 64, 32), (96, 96), (1, 64, 16))
+
+
+def test_a_module_loads_once_on_first_use_and_may_do_so_under_capture(fake):
+    function = affine(fake)
+    assert not fake.calls
+    function(**arguments())
+    function(**arguments(m=7))
+    assert [(call["image"], call["relaxed"]) for call in fake.named("cuModuleLoadData")] == [(b"image", 1)]
+
+
+def test_clusters_splits_and_dependent_launch(fake):
+    given = arguments(m=4096, n=4096, k=16)
+    affine(fake, run=None, cluster=(2, 1), dependent=True)(**given)
+    affine(fake, run=None)(**given)
+    affine(fake, run=None, cluster=(2, 1)).pinned(most_clusters=3)(**given)
+    splitting = affine(fake, run=None, most_splits=8)
+    splitting.pinned(splits=4, most_clusters=1)(**arguments(m=8, n=512, k=1024))
+    splitting.pinned(splits=1)(**arguments(m=8, n=512, k=1024))
+    found = [(call["blocks"], call["cluster"], call["dependent"]) for call in fake.launches]
+    assert found == [(132, 2, 1), (132, 0, 0), (6, 2, 0), (8, 4, 0), (2, 0, 0)]
+
+
+def test_a_cluster_with_no_room_is_not_launched(fake):
+    fake.failures["cuOccupancyMaxActiveClusters"] = 912
+    affine(fake, run=None, most_splits=16).pinned(splits=16)(**arguments(k=1024))
+    assert fake.launches[0]["cluster"] == 0
+    assert [call["large_clusters"] for call in fake.named("cuFuncSetAttribute")] == [0, 1]
+
+
+def test_a_repeated_call_reads_stream_numbers_and_addresses_afresh(fake):
+    function, first, second = affine(fake), arguments(), arguments(seed=1) | {"alpha": -3.0}
+    kept = [function(**first)]
+    fake.thread.stream = 0x7D0000000000
+    kept += [function(**second), function(**first)]
+    assert all(map(torch.equal, kept, [expected(**first), expected(**second), expected(**first)]))
+    assert [call["stream"] for call in fake.launches] == [0, 0x7D0000000000, 0x7D0000000000]
+    assert len(fake.named("cuTensorMapEncodeTiled")) == 3
+    function(**first, out=kept[0])
+    fake.calls.clear()
+    function(**first, out=kept[0])
+    assert [name for name, _ in fake.calls] == ["cuLaunchKernelEx"]
+
+
+@pytest.mark.parametrize(("version", "small_flags"), [(13000, 0), (13020, 1 << 21)])
+def test_small_maps_are_mended_on_older_drivers(monkeypatch, version, small_flags):
+    fake = FakeGpu(monkeypatch, version=version)
+    function, calls = affine(fake), [arguments(n=1024, k=128), arguments(n=1024, k=128)]
+    for given in calls:
+        function(**given)
+    assert [(call["values"]["a"].flags, call["values"]["b"].flags) for call in fake.launches] == [
+        (small_flags, 1 << 21)
+    ] * 2
+
+
+def test_threads_get_a_context_and_their_own_arguments(fake):
+    together = threading.Barrier(4)
+
+    def wait_then_read(values):
+        together.wait(10)
+        kernel(values)
+
+    function = affine(fake, run=wait_then_read)
+
+    def work(seed):
+        calls = [arguments(seed=seed + 10 * turn) for turn in range(3)]
+        return all(torch.equal(function(**given), expected(**given)) for given in calls)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(4)))
+    assert [call["context"] for call in fake.named("cuCtxSetCurrent")] == [0x7E0000000000] * 4
+    assert len({call["parameters"] for call in fake.launches}) == 4
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_makes_the_first_call(fake):
+    function, given = affine(fake), arguments()
+    wanted = expected(**given)
+
+    def child():
+        torch.set_num_threads(1)  # the parent's pool of threads does not survive a fork
+        sys.exit(not torch.equal(function(**given), wanted))
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(30)
+    assert process.exitcode == 0
+    assert not fake.calls
+
+
+def test_a_device_that_is_not_current(fake):
+    function = Function(SIGNATURE, affine(fake).binaries, lambda where: fake.device(1))
+    for given in (arguments(), arguments(seed=1)):
+        assert torch.equal(function(**given), expected(**given))
+    assert {fields["device"] for _, fields in fake.calls} == {1}
+    assert [call["stream"] for call in fake.launches] == [1, 1]
+    assert fake.current_device() == 0
+
+
+def test_another_architecture_is_named(monkeypatch):
+    fake = FakeGpu(monkeypatch, name="Fake B200", major=10)
+    with pytest.raises(RuntimeError, match=r"Fake B200.*is sm_100a; there are binaries for sm_90a"):
+        affine(fake)(**arguments())
+
+
+def test_an_old_driver_is_named(monkeypatch):
+    with pytest.raises(DriverError, match=r"supports CUDA 11\.8, but kernels for sm_90a need CUDA 12\.0"):
+        affine(FakeGpu(monkeypatch, version=11080))(**arguments())
+
+
+@pytest.mark.parametrize("name", ["cuModuleLoadData", "cuTensorMapEncodeTiled", "cuLaunchKernelEx"])
+def test_a_failure_names_the_call_and_leaves_the_function_usable(fake, name):
+    function, given = affine(fake), arguments()
+    fake.failures[name] = 200
+    with pytest.raises(DriverError, match=rf"{name} failed.*CUDA_ERROR_INVALID_IMAGE.*supports CUDA 13\.0"):
+        function(**given)
+    fake.failures.clear()
+    assert torch.equal(function(**given), expected(**given))
+    assert not fake.launches[-1]["relaxed"]
+
+
+def test_an_untried_target_warns_once(fake, monkeypatch):
+    monkeypatch.setattr(driver, "_warned_targets", set())
+    fake.add(LAUNCH)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            Function(SIGNATURE, [Binary(LAUNCH, "sm_90a", "gluon", untried=True)], fake.open)(**arguments())
+    assert ["never run on sm_90a" in str(warning.message) for warning in caught] == [True]
+
+
+def test_cpu_tensors_are_refused():
+    with pytest.raises(ValueError, match=r"affine: `a` is on device cpu"):
+        Function(SIGNATURE, [Binary(Launch((), (), (1, 1, 1)), "sm_90a", "gluon")])(**arguments())

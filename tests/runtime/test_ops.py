@@ -1,0 +1,173 @@
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from gemmforge.recipe.load import recipes_from_text
+from gemmforge.runtime.ops import register
+from tests.support.fake_kernel import affine, arguments, expected
+from tests.support.oracle_device import oracle_function
+
+GATED = """
+name: gated
+a: bf16
+b: bf16
+inputs: {bias: {shape: [n], dtype: f32}}
+groups: {pair: {axis: n, size: 2}, block: {axis: n, size: 4}}
+epilogue: |
+  x, y = split(acc + bias, pair)
+  out = x * y
+  peak = amax(out, block)
+outputs: {out: {dtype: f32, layout: col}, peak: f32}
+"""
+
+
+def registered(function):
+    return getattr(torch.ops, register([function], "test_ops"))
+
+
+@pytest.fixture
+def function(fake):
+    return affine(fake)
+
+
+def test_operators_give_what_the_function_does(function):
+    ops, given, out = registered(function), arguments(), torch.empty(6, 8)
+    assert torch.equal(ops.affine(**given), expected(**given))
+    with torch.inference_mode():
+        assert torch.equal(ops.affine(*given.values()), expected(**given))
+    ops.affine_out(**given, out=out)
+    assert torch.equal(out, expected(**given))
+
+
+def test_opcheck(function):
+    ops, given = registered(function), tuple(arguments().values())
+    gated = registered(oracle_function(recipes_from_text(GATED)[0])).gated
+    for operator, values in [(ops.affine, given), (ops.affine_out, (*given, torch.zeros(6, 8))), (gated, given[:3])]:
+        assert set(torch.library.opcheck(operator, values).values()) == {"SUCCESS"}
+
+
+def test_compiles_once_for_every_size():
+    function, graphs = oracle_function(recipes_from_text(GATED)[0]), []
+    register([function], "test_ops")
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    compiled = torch.compile(
+        lambda a, b, bias: function(a, b, bias=bias), fullgraph=True, dynamic=True, backend=backend
+    )
+    for m, n, k in [(6, 20, 16), (15, 44, 40)]:
+        given = arguments(m, n, k)
+        values = (given["a"].view(3, -1, k), given["b"], given["bias"])
+        for found, wanted in zip(compiled(*values), function(*values), strict=True):
+            assert torch.equal(found, wanted) and found.stride() == wanted.stride()
+    assert len(graphs) == 1
+
+
+def test_the_compile_cache_tells_builds_apart_by_signature():
+    def tag_at_compile(text):
+        function, seen = oracle_function(recipes_from_text(text)[0]), []
+        register([function], "test_ops")
+
+        def backend(graph, inputs):
+            seen.append(torch.compiler.config.cache_key_tag)
+            return graph
+
+        torch.compiler.reset()
+        with torch.compiler.config.patch(cache_key_tag="mine"):
+            torch.compile(lambda *given: function(*given), backend=backend)(*list(arguments().values())[:3])
+        return seen[0]
+
+    first = tag_at_compile(GATED)
+    assert first.startswith("mine")
+    assert tag_at_compile(GATED + "doc: Reworded.") == first != tag_at_compile(GATED.replace("peak: f32", "peak: f16"))
+
+
+def test_accumulates_in_place_under_compile(function):
+    registered(function)
+    given = arguments()
+    wanted = expected(**given)
+    step = torch.compile(lambda kw: function(**kw, out=kw["c"]) + 1, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert torch.equal(step(given), wanted + 1)
+    assert torch.equal(given["c"], wanted)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_export(function, strict):
+    operator = registered(function).affine.default
+
+    class Layer(torch.nn.Module):
+        def forward(self, a, b, bias, c):
+            return function(a, b, bias, c, 2.0)
+
+    rows = {0: torch.export.Dim("rows")}
+    example, other = (tuple(arguments(m).values())[:4] for m in (6, 11))
+    program = torch.export.export(Layer(), example, dynamic_shapes=(rows, None, None, rows), strict=strict)
+    assert operator in [node.target for node in program.graph.nodes]
+    assert torch.equal(program.module()(*other), expected(*other, 2.0))
+
+
+def test_tracers_and_fake_tensors_never_reach_the_driver_unseen(function, fake):
+    operator, given = registered(function).affine.default, arguments()
+    mode = FakeTensorMode()
+    fakes = [mode.from_tensor(x) for x in list(given.values())[:4]]
+    assert function(*fakes, 1.0).shape == (6, 8)
+    assert function(*(x.to("meta") for x in list(given.values())[:4]), 1.0).is_meta
+    assert not fake.calls
+    function(**given)
+    graph = make_fx(lambda a: function(**given | {"a": a}))(given["a"]).graph
+    assert operator in [node.target for node in graph.nodes]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_jit_trace_records_the_launch(function):
+    registered(function)
+    first, second = (tuple(arguments(seed=seed).values())[:4] for seed in (0, 1))
+    function(*first, 2.0)
+    traced = torch.jit.trace(lambda *tensors: function(*tensors, 2.0), first)
+    assert torch.equal(traced(*second), expected(*second, 2.0))
+
+
+@pytest.mark.parametrize("route", ["direct", "operator", "compiled"])
+def test_backward_fails_clearly(function, route):
+    operator = registered(function).affine
+    compiled = torch.compile(lambda **kw: function(**kw), fullgraph=True, backend="aot_eager")
+    call = {"direct": function, "operator": operator, "compiled": compiled}[route]
+    given = arguments()
+    given["b"].requires_grad_()
+    with torch.no_grad():
+        assert not call(**given).requires_grad
+    result = call(**given)
+    assert torch.equal(result, expected(**given))
+    with pytest.raises(RuntimeError, match="affine has no backward"):
+        result.sum().backward()
+
+
+def test_out_refuses_gradients_and_bumps_versions(function):
+    ops, given, weight = registered(function), arguments(), torch.ones(6, 8, requires_grad=True)
+    for call in (function, function, ops.affine_out):
+        saved = torch.ones(6, 8)
+        loss = (weight * saved).sum()
+        call(**given, out=saved)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+        with pytest.raises(RuntimeError, match="`out=` does not support automatic differentiation"):
+            call(**given | {"c": weight}, out=saved)
+
+
+def test_forward_mode_is_refused(function):
+    given = arguments()
+    function(**given)
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward-mode"):
+        function(**given | {"c": forward_ad.make_dual(given["c"], given["c"].clone())})
+
+
+def test_names_that_a_schema_cannot_hold():
+    text = "name: größe\na: bf16\nb: bf16\ninputs: {self: float, é: float}\n"
+    text += "epilogue: out = acc * self + é\noutputs: {out: f32}"
+    function, given = oracle_function(recipes_from_text(text)[0]), arguments()
+    result = registered(function).gru00f6u00dfe(given["a"], given["b"], 2.0, 1.0)
+    assert torch.equal(result, function(given["a"], given["b"], self=2.0, é=1.0))
