@@ -1,0 +1,1 @@
+"""The epilogue language: its operations, its parser and its IR."""

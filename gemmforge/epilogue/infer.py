@@ -1,0 +1,255 @@
+"""Builds IR nodes: infers each one's kind and shape, and makes conversions and group broadcasts explicit."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+from ..dtypes import BOOL, I64, Dtype, Kind
+from ..errors import Position, RecipeError
+from .fold import Number, exact_power, exact_reciprocal, fold, to_f32
+from .ir import (
+    FULL,
+    Acc,
+    Axis,
+    Cast,
+    Constant,
+    Coordinate,
+    Extent,
+    Group,
+    Input,
+    Join,
+    Node,
+    Pointwise,
+    Read,
+    Reduce,
+    Shape,
+    Split,
+    Spread,
+)
+from .ops import POINTWISE
+from .shapes import MAX_GROUP, MAX_SCALE, describe, describe_extent, finest, spreads_over, with_extent
+
+MAX_EXPONENT = 256
+
+_KINDS: tuple[Kind, ...] = ("bool", "int", "float")
+_KIND_NAMES = {"bool": "a boolean", "int": "an integer", "float": "a float"}
+
+
+def _widest(args: Sequence[Node], at_least: Kind) -> Kind:
+    return max((at_least, *(arg.kind for arg in args)), key=_KINDS.index)
+
+
+class Builder:
+    """Asked twice for the same value, it gives the same node. New nodes and errors are placed at `position`."""
+
+    def __init__(self, position: Position, groups: Sequence[Group]) -> None:
+        self.position = position
+        self._groups = groups
+        self._nodes: dict[object, Node] = {}
+
+    def refuse(self, problem: str, mend: str) -> RecipeError:
+        return RecipeError(self.position, problem, mend)
+
+    def describe(self, value: Node) -> str:
+        return describe(value.shape, self._groups)
+
+    def acc(self, kind: Kind) -> Node:
+        return self._node(Acc, kind, FULL)
+
+    def constant(self, value: Number) -> Node:
+        kind: Kind = "bool" if isinstance(value, bool) else "int" if isinstance(value, int) else "float"
+        if kind == "int" and not I64.lowest <= value <= I64.highest:
+            raise self.refuse("this integer does not fit in 64 bits", "Write it as a float, such as 1e20.")
+        if kind == "float" and math.isfinite(value) and value and abs(to_f32(value)) in (0, math.inf):
+            raise self.refuse(
+                f"{value} is outside the range of f32, in which an epilogue computes",
+                "Write inf, 0, or a magnitude from 1.4e-45 to 3.4e38.",
+            )
+        # By its spelling, since 0.0 equals -0.0.
+        node = Constant(kind=kind, shape=Shape(), position=self.position, value=value)
+        return self._nodes.setdefault(repr(value), node)
+
+    def read(self, source: Input, indices: Sequence[Node] = ()) -> Node:
+        kind = source.dtype.kind if source.dtype else "float"
+        if not source.table:
+            return self._node(Read, kind, source.shape, input=source)
+        if any(index.kind == "float" for index in indices):
+            raise self.refuse("a table's index is an integer, not a float", "Use // to divide, or cast(x, i32).")
+        shape, args = self._broadcast([self.convert(index, "int") for index in indices])
+        return self._node(Read, kind, shape, args, input=source)
+
+    def coordinate(self, value: Node, axis: Axis) -> Node:
+        self._extent(value, axis, "row" if axis == "m" else "col")
+        return self._node(Coordinate, "int", value.shape, axis=axis)
+
+    def convert(self, value: Node, kind: Kind) -> Node:
+        """Widens a value to at least `kind`."""
+        if _widest([value], kind) == value.kind:
+            return value
+        return self._pointwise(f"to_{kind}", kind, [value])
+
+    def apply(self, name: str, *args: Node) -> Node:
+        op = POINTWISE[name]
+        if op.rule == "select":
+            if args[0].kind != "bool":
+                raise self.refuse(
+                    f"the condition of where is {_KIND_NAMES[args[0].kind]}, not a boolean",
+                    "Compare it, as in where(x != 0, y, z).",
+                )
+            kind = _widest(args[1:], "bool")
+            return self._pointwise(name, kind, [args[0], *(self.convert(arg, kind) for arg in args[1:])])
+        if op.rule == "logic":
+            if (kind := _widest(args, "bool")) != "bool":
+                raise self.refuse(
+                    f"{op.symbol} takes booleans, not {_KIND_NAMES[kind]}",
+                    "Put each comparison in brackets, as in (x > 0) & (x < 1). For an integer's bits, use // and %.",
+                )
+            return self._pointwise(name, "bool", args)
+        kind = _widest(args, "int")
+        if op.rule == "integer" and kind == "float":
+            raise self.refuse(f"{op.symbol} takes integers, not a float", "Use floor(x / y), or cast(x, i32).")
+        if name in ("floor", "ceil", "round") and kind == "int":
+            return self.convert(args[0], "int")
+        if name == "pow" and isinstance(exponent := args[1], Constant) and _is_whole(exponent.value):
+            return self._power(self.convert(args[0], kind), int(exponent.value))
+        if op.rule == "float":
+            kind = "float"
+        args = tuple(self.convert(arg, kind) for arg in args)
+        if name == "div" and isinstance(args[1], Constant) and (reciprocal := exact_reciprocal(args[1].value)):
+            return self.apply("mul", args[0], self.constant(reciprocal))
+        return self._pointwise(name, "bool" if op.rule == "compare" else kind, args)
+
+    def cast(self, value: Node, dtype: Dtype) -> Node:
+        if dtype is BOOL:
+            return self.for_store(value, dtype)
+        value = self.convert(value, "int")
+        if dtype is I64 and value.kind == "int":
+            return value
+        return self._node(Cast, dtype.kind, value.shape, [value], dtype=dtype)
+
+    def for_store(self, value: Node, dtype: Dtype) -> Node:
+        """The value in the dtype's kind. Only a float for an integer dtype is left, for the store to round."""
+        if dtype is BOOL and value.kind != "bool":
+            return self.apply("ne", value, self.constant(0))
+        return self.convert(value, dtype.kind)
+
+    def reduce(self, op: str, value: Node, group: Group) -> Node:
+        extent = self._extent(value, group.axis, op)
+        value = self.convert(value, "float" if op in ("mean", "logsumexp") else "int")
+        shape = self._resized(value.shape, group.axis, extent.scale, extent.group * group.size)
+        return self._node(Reduce, value.kind, shape, [value], op=op, group=replace(group, chunked=False))
+
+    def split(self, value: Node, group: Group) -> list[Node]:
+        extent = self._extent(value, "n", "split")
+        shape = self._resized(value.shape, "n", extent.scale / group.size, extent.group)
+        return [self._node(Split, value.kind, shape, [value], group=group, member=j) for j in range(group.size)]
+
+    def join(self, members: Sequence[Node], group: Group) -> Node:
+        kind = _widest(members, "bool")
+        shape, args = self._broadcast([self.convert(member, kind) for member in members])
+        if shape.cols is None:
+            raise self.refuse("no member of this join varies along n", "Join values that have columns, such as acc.")
+        shape = self._resized(shape, "n", shape.cols.scale * group.size, shape.cols.group)
+        return self._node(Join, kind, shape, args, group=group)
+
+    def _node(self, cls: type[Node], kind: Kind, shape: Shape, args: Sequence[Node] = (), **fields: Any) -> Node:
+        # Groups that differ only in name are the same group.
+        details = [replace(value, name="") if isinstance(value, Group) else value for value in fields.values()]
+        node = cls(kind=kind, shape=shape, position=self.position, args=tuple(args), **fields)
+        return self._nodes.setdefault((cls, shape, *args, *details), node)
+
+    def _pointwise(self, op: str, kind: Kind, args: Sequence[Node]) -> Node:
+        values = [arg.value for arg in args if isinstance(arg, Constant)]
+        if len(values) == len(args) and (folded := fold(op, values)) is not None:
+            return self.constant(folded)
+        shape, args = self._broadcast(args)
+        return self._node(Pointwise, kind, shape, args, op=op)
+
+    def _power(self, base: Node, exponent: int) -> Node:
+        if abs(exponent) > MAX_EXPONENT:
+            raise self.refuse(
+                f"a whole power multiplies, so it is at most {MAX_EXPONENT}", "Write exp(y * log(x)) for a larger one."
+            )
+        if isinstance(base, Constant) and exponent < 0 and (power := exact_power(base.value, exponent)):
+            return self.constant(power)  # 2 ** -130 is an f32, though 2 ** 130 is not
+        if exponent < 0:
+            return self.apply("div", self.constant(1), self._power(self.convert(base, "float"), -exponent))
+        if exponent == 0:  # 1 even for NaN, and with the shape of the base
+            one = self.convert(self.constant(1), base.kind)
+            return self.apply("where", self.apply("eq", base, base), one, one)
+        result = base
+        for bit in f"{exponent:b}"[1:]:
+            result = self.apply("mul", result, result)
+            if bit == "1":
+                result = self.apply("mul", result, base)
+        return result
+
+    def _extent(self, value: Node, axis: Axis, function: str) -> Extent:
+        if extent := value.shape.along(axis):
+            return extent
+        raise self.refuse(
+            f"{function} needs a value that varies along {axis}, but this one is {self.describe(value)}",
+            f"Apply it to a value with {'rows' if axis == 'm' else 'columns'}, such as acc.",
+        )
+
+    def _resized(self, shape: Shape, axis: Axis, scale: Fraction, group: int) -> Shape:
+        if max(scale, 1 / scale) > MAX_SCALE or group > MAX_GROUP:
+            raise self.refuse(
+                f"this value is too {'wide' if scale > MAX_SCALE else 'narrow'} beside the product",
+                f"Splits and joins may change a width {MAX_SCALE} times, and reductions {MAX_GROUP} times.",
+            )
+        return with_extent(shape, axis, Extent(scale, group))
+
+    def _broadcast(self, args: Sequence[Node]) -> tuple[Shape, Sequence[Node]]:
+        shapes = {arg.shape for arg in args} - {Shape()}
+        if len(shapes) <= 1:
+            return next(iter(shapes), Shape()), args
+        rows, args = self._align(args, "m")
+        cols, args = self._align(args, "n")
+        return Shape(rows, cols), args
+
+    def _align(self, args: Sequence[Node], axis: Axis) -> tuple[Extent | None, Sequence[Node]]:
+        """The common extent along one axis, and the arguments with the reduced ones spread over it."""
+        targets = finest(extent for arg in args if (extent := arg.shape.along(axis)))
+        aligned = []
+        for arg in args:
+            extent = arg.shape.along(axis)
+            if extent is not None and extent not in targets:
+                target = next((target for target in targets if spreads_over(extent, target)), None)
+                if target is None:
+                    other = next(other for other in args if other.shape.along(axis) == targets[0])
+                    first, second = sorted((arg, other), key=args.index)
+                    raise self._mismatch(first, second, axis)
+                shape = with_extent(arg.shape, axis, target)
+                arg = self._node(Spread, arg.kind, shape, [arg], axis=axis, times=extent.group // target.group)
+            aligned.append(arg)
+        return next(iter(targets), None), aligned
+
+    def _mismatch(self, first: Node, second: Node, axis: Axis) -> RecipeError:
+        problem = f"{self.describe(first)} and {self.describe(second)} do not combine: they differ along {axis}"
+        for value, other in ((second, first), (first, second)):
+            mine, theirs = value.shape.along(axis), other.shape.along(axis)
+            assert mine and theirs
+            while isinstance(value, Pointwise | Cast) and len(value.args) == 1:
+                value = value.args[0]
+            if mine.scale == theirs.scale:
+                return self.refuse(problem, "Of two groups that meet, one's size must divide the other's.")
+            if isinstance(value, Read) and not value.args:
+                name = value.input.name
+                size = mine.span * theirs.scale
+                if mine.group == 1 and size > 4 and any(group.size == size for group in self._groups):
+                    wanted = Extent(theirs.scale, int(size))
+                    return self.refuse(
+                        problem,
+                        f"To broadcast {name} over a group, name it: {describe_extent(wanted, axis, self._groups)}.",
+                    )
+                shape = describe(with_extent(value.shape, axis, Extent(theirs.scale, mine.group)), self._groups)
+                step = "split" if theirs.scale < mine.scale else "join"
+                return self.refuse(problem, f"Use {name} before the {step}, or give it the shape {shape}.")
+        return self.refuse(problem, "Combine them before the split or join, or split or join both alike.")
+
+
+def _is_whole(value: Number) -> bool:
+    return abs(value) <= I64.highest and value == int(value)

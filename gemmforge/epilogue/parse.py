@@ -1,0 +1,264 @@
+"""Turns an epilogue's assignments into a `Program`."""
+
+import ast
+import functools
+import math
+from collections.abc import Mapping, Sequence
+
+from ..dtypes import DTYPES, Dtype, Kind, find_dtype
+from ..errors import Position, RecipeError, quote, suggest
+from .forms import FUNCTIONS, OPERATORS, mend_form, mend_function, usage
+from .infer import Builder
+from .ir import Acc, Group, Input, Node, Program, Read, in_order
+from .ops import REDUCTIONS
+from .rules import check_chunked_splits, find_multiples
+from .source import Source
+
+
+def parse_epilogue(
+    source: Source,
+    acc: Kind,
+    inputs: Sequence[Input],
+    groups: Sequence[Group],
+    outputs: Mapping[str, tuple[Dtype, Position]],
+) -> Program:
+    parser = _Parser(source, acc, inputs, groups)
+    for statement in source.statements:
+        parser.run(statement)
+    results = {name: parser.result(name, dtype, position) for name, (dtype, position) in outputs.items()}
+    live = in_order(results.values())
+    check_chunked_splits(live)
+    packed = [name for name, (dtype, _) in outputs.items() if dtype.bits == 4]
+    names = {node: parser.names[node] for node in live if node in parser.names}
+    return Program(results, names, find_multiples(results, packed))
+
+
+class _Parser:
+    """Values, functions, groups and dtypes are told apart by where they stand, so no name is reserved."""
+
+    def __init__(self, source: Source, acc: Kind, inputs: Sequence[Input], groups: Sequence[Group]) -> None:
+        self.names: dict[Node, str] = {}
+        self._source = source
+        self._acc = acc
+        self._inputs = {item.name: item for item in inputs}
+        self._groups = {group.name: group for group in groups}
+        self._values: dict[str, Node] = {}
+        self._build = Builder(Position(""), groups)
+
+    def run(self, statement: ast.stmt) -> None:
+        if isinstance(statement, ast.AugAssign) and isinstance(statement.target, ast.Name):
+            op = self._operator(statement.op, statement)
+            old, change = self._evaluate(statement.target), self._evaluate(statement.value)
+            self._build.position = self._source.position(statement)
+            self._assign(statement.target, [self._build.apply(op, old, change)])
+        elif isinstance(statement, ast.Assign):
+            values = self._evaluate_all(statement.value)
+            for target in statement.targets:
+                self._assign(target, values)
+        else:
+            raise self._refuse(statement, "this is not an assignment to a name", mend_form(statement))
+
+    def result(self, name: str, dtype: Dtype, position: Position) -> Node:
+        self._build.position = position
+        if name not in self._values and name not in self._inputs and name != "acc":
+            hint = f" {suggest(name, self._values)}" if self._values else ""
+            raise RecipeError(
+                position, f"the epilogue never assigns {quote(name)}", f"Assign it, or rename this output.{hint}"
+            )
+        value = self._look_up(name)
+        if value.shape.rows is None or value.shape.cols is None:
+            raise RecipeError(
+                position,
+                f"the output {quote(name)} is {self._build.describe(value)}, but an output needs both axes",
+                "Combine it with a value that varies along m and n, such as acc.",
+            )
+        return self._build.for_store(value, dtype)
+
+    def _refuse(self, node: ast.expr | ast.stmt | ast.keyword, problem: str, mend: str) -> RecipeError:
+        return RecipeError(self._source.position(node), problem, mend)
+
+    def _assign(self, target: ast.expr, values: Sequence[Node]) -> None:
+        targets = target.elts if isinstance(target, ast.Tuple | ast.List) else [target]
+        if len(targets) != len(values):
+            raise self._refuse(
+                target,
+                f"the left side names {len(targets)}, but the right side gives {len(values)}",
+                "Write one name for each value. A split gives as many as its group's size.",
+            )
+        for name, value in zip(targets, values, strict=True):
+            if not isinstance(name, ast.Name):
+                raise self._refuse(name, "only a name can be assigned", "To change some elements, use where(c, x, y).")
+            self._values[name.id] = value
+            if not isinstance(value, Acc) and not (isinstance(value, Read) and not value.args):  # these have a name
+                self.names.setdefault(value, name.id)
+
+    def _evaluate_all(self, expression: ast.expr) -> list[Node]:
+        """The right side of an assignment, which alone may be several values."""
+        if isinstance(expression, ast.Tuple):
+            return [self._evaluate(item) for item in expression.elts]
+        if isinstance(expression, ast.Call) and self._function(expression) == "split":
+            value = self._evaluate(self._arguments(expression)[0])
+            self._build.position = self._source.position(expression)
+            return self._build.split(value, self._group(expression))
+        return [self._evaluate(expression)]
+
+    def _evaluate(self, root: ast.expr) -> Node:
+        """With a stack of its own, since a sum of many terms is deeper than Python's."""
+        done: dict[ast.expr, Node] = {}
+        pending: list[tuple[ast.expr, list[ast.expr] | None]] = [(root, None)]
+        while pending:
+            expression, operands = pending.pop()
+            if operands is None:
+                operands = self._operands(expression)
+                pending.append((expression, operands))
+                pending.extend((operand, None) for operand in reversed(operands))
+            else:
+                self._build.position = self._source.position(expression)
+                done[expression] = self._combine(expression, [done.pop(operand) for operand in operands])
+        return done[root]
+
+    def _operands(self, expression: ast.expr) -> list[ast.expr]:
+        """The allow-list: the subexpressions of a form that may be used."""
+        match expression:
+            case ast.Name() | ast.Constant(value=int() | float()):
+                return []
+            case ast.BinOp():
+                return [expression.left, expression.right]
+            case ast.UnaryOp():
+                return [expression.operand]
+            case ast.Compare():
+                return [expression.left, *expression.comparators]
+            case ast.Call():
+                return self._arguments(expression)
+            case ast.Subscript():
+                return self._indices(expression)
+        form = expression.op if isinstance(expression, ast.BoolOp) else expression
+        spelling = quote(self._source.spelling(expression))
+        raise self._refuse(expression, f"{spelling} is not allowed in an epilogue", mend_form(form))
+
+    def _combine(self, expression: ast.expr, args: list[Node]) -> Node:
+        build = self._build
+        match expression:
+            case ast.Name():
+                return self._look_up(expression.id)
+            case ast.Constant(value=int() | float() as value):
+                return build.constant(value)
+            case ast.UnaryOp(op=ast.UAdd()):
+                return build.convert(args[0], "int")
+            case ast.BinOp() | ast.UnaryOp():
+                return build.apply(self._operator(expression.op, expression), *args)
+            case ast.Compare():
+                ops = [self._operator(op, expression) for op in expression.ops]
+                return functools.reduce(functools.partial(build.apply, "both"), map(build.apply, ops, args, args[1:]))
+            case ast.Subscript():
+                return build.read(self._table(expression), args)
+        assert isinstance(expression, ast.Call)
+        return self._call(expression, args)
+
+    def _call(self, call: ast.Call, args: list[Node]) -> Node:
+        build = self._build
+        match name := self._function(call):
+            case "split":
+                raise build.refuse(
+                    "a split gives several values", "Give it a line of its own: x0, x1 = split(x, group)"
+                )
+            case "join":
+                return build.join(args, self._group(call))
+            case "cast":
+                return build.cast(args[0], self._dtype(call.args[1]))
+            case "row" | "col":
+                return build.coordinate(args[0], "m" if name == "row" else "n")
+            case "clamp":
+                return build.apply("minimum", build.apply("maximum", args[0], args[1]), args[2])
+            case "clamp_min" | "clamp_max":
+                return build.apply("maximum" if name == "clamp_min" else "minimum", *args)
+        return build.reduce(name, args[0], self._group(call)) if name in REDUCTIONS else build.apply(name, *args)
+
+    def _look_up(self, name: str) -> Node:
+        build = self._build
+        if name in self._values:
+            return self._values[name]
+        if item := self._inputs.get(name):
+            if item.table:
+                raise build.refuse(
+                    f"{quote(name)} is a table, since its shape has bare lengths, so it is read by index",
+                    f"Write {name}[{', '.join('ij'[: len(item.table)])}], or give it a shape such as [], [m] or [n].",
+                )
+            return build.read(item)
+        if name == "acc":
+            return build.acc(self._acc)
+        if name == "inf":
+            return build.constant(math.inf)
+        if name in self._groups:
+            raise build.refuse(f"{quote(name)} is a group, not a value", f"Pass it last, as in sum(x, {name}).")
+        if name in FUNCTIONS:
+            raise build.refuse(f"{quote(name)} is a function, not a value", mend_function(name))
+        known = suggest(name, {"acc", *self._values, *self._inputs})
+        raise build.refuse(f"unknown name {quote(name)}", f"Assign it first, or declare it under `inputs`. {known}")
+
+    def _operator(self, op: ast.AST, owner: ast.expr | ast.stmt) -> str:
+        if type(op) not in OPERATORS:
+            raise self._refuse(owner, "this operator is not allowed in an epilogue", mend_form(op))
+        return OPERATORS[type(op)]
+
+    def _function(self, call: ast.Call) -> str:
+        if isinstance(call.func, ast.Name) and call.func.id in FUNCTIONS:
+            return call.func.id
+        spelling = self._source.spelling(call.func)
+        raise self._refuse(call, f"unknown function {quote(spelling)}", mend_function(spelling.rpartition(".")[2]))
+
+    def _arguments(self, call: ast.Call) -> list[ast.expr]:
+        """Those that are values."""
+        name = self._function(call)
+        parameters = FUNCTIONS[name]
+        if call.keywords:
+            hint = " The tanh form is gelu_tanh(x)." if name == "gelu" else ""
+            raise self._refuse(call.keywords[0], "arguments are given by position", f"Write {usage(name)}.{hint}")
+        count = self._group(call).size + 1 if name == "join" and call.args else len(parameters)
+        if len(call.args) != count:
+            mend = "Give each member, then the group." if name == "join" else f"Write {usage(name)}."
+            raise self._refuse(call, f"{name} takes {count} argument{'s' * (count > 1)}, not {len(call.args)}", mend)
+        return call.args[:-1] if parameters[-1] in ("group", "dtype") else call.args
+
+    def _group(self, call: ast.Call) -> Group:
+        last, function = call.args[-1], self._function(call)
+        name = last.id if isinstance(last, ast.Name) else self._source.spelling(last)
+        if name not in self._groups:
+            mend = "Declare it under `groups`, such as pair: {axis: n, size: 2}, and pass its name."
+            hint = f" {suggest(name, self._groups)}" if self._groups else ""
+            raise self._refuse(last, f"{function} takes a group last, and {quote(name)} is none", mend + hint)
+        group = self._groups[name]
+        if function in ("split", "join") and (group.axis != "n" or group.size not in (2, 4)):
+            raise self._refuse(
+                last,
+                f"{function} takes a group of 2 or 4 along n, but {quote(name)} is {group.size} along {group.axis}",
+                "Declare one such as pair: {axis: n, size: 2}.",
+            )
+        return group
+
+    def _dtype(self, expression: ast.expr) -> Dtype:
+        spelling = self._source.spelling(expression).strip("'\"")
+        if dtype := find_dtype(spelling):
+            return dtype
+        raise self._refuse(expression, f"unknown dtype {quote(spelling)}", suggest(spelling, DTYPES))
+
+    def _table(self, subscript: ast.Subscript) -> Input:
+        name = subscript.value.id if isinstance(subscript.value, ast.Name) else self._source.spelling(subscript.value)
+        if name in self._inputs and name not in self._values and self._inputs[name].table:
+            return self._inputs[name]
+        raise self._refuse(
+            subscript,
+            f"{quote(name)} is not a table, so it takes no index",
+            "A table is an input with a shape such as [128] or [any, 64]. Other values broadcast by themselves.",
+        )
+
+    def _indices(self, subscript: ast.Subscript) -> list[ast.expr]:
+        table = self._table(subscript)
+        indices = subscript.slice.elts if isinstance(subscript.slice, ast.Tuple) else [subscript.slice]
+        if len(indices) != len(table.table):
+            raise self._refuse(
+                subscript,
+                f"{quote(table.name)} takes one index for each of its dimensions, not {len(indices)}",
+                f"Write {table.name}[{', '.join('ij'[: len(table.table)])}].",
+            )
+        return indices

@@ -1,0 +1,101 @@
+"""Rules on a whole epilogue: what a chunked split forbids, and what a call's N must be a multiple of."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from ..errors import RecipeError
+from .chunks import find_chunks
+from .ir import Acc, Coordinate, Extent, Join, Multiple, Node, Read, Reduce, Split, Spread, in_order
+from .shapes import describe_extent
+
+
+def check_chunked_splits(nodes: Sequence[Node]) -> None:
+    """A tile of a chunked product holds columns from each chunk, so adjacent columns meet only after the split."""
+    whole: set[Node] = set()  # depend on acc by a path with no chunked split
+    split = None
+    for node in nodes:
+        if isinstance(node, Acc) or not whole.isdisjoint(node.args):
+            if isinstance(node, Split) and node.group.chunked:
+                split = split or node
+            else:
+                whole.add(node)
+    for node in nodes:
+        if split and node in whole and isinstance(node, Reduce) and node.group.axis == "n":
+            raise RecipeError(
+                node.position,
+                f"this {node.op} runs along n before acc is split in chunks, at line {split.position.line}",
+                f'Reduce the members of the split, or give "{split.group.name}" the order interleaved.',
+            )
+
+
+def find_multiples(results: Mapping[str, Node], packed: Collection[str]) -> tuple[Multiple, ...]:
+    """`packed` names the outputs that hold two columns in a byte."""
+    rules = _rules_of_widths(in_order(results.values()))
+    for rule in _rules_of_chunks(results, packed):
+        if width_step(other for other in rules if other.extent.group == 1) % width_step([rule]) and rule not in rules:
+            rules.append(rule)
+    return tuple(rules)
+
+
+def _rules_of_widths(nodes: Sequence[Node]) -> list[Multiple]:
+    rules: dict[tuple[Extent, int], Multiple] = {}
+
+    def require(extent: Extent, of: int, reason: str) -> None:
+        if (extent.span * of).numerator > 1:  # or else every N meets it
+            rules.setdefault((extent, of), Multiple(extent, of, reason))
+
+    chunks: dict[Node, int] = {}  # how many pieces a chunked join has laid side by side
+    for node in nodes:
+        chunks[node] = pieces = max((chunks[arg] for arg in node.args), default=1)
+        if (cols := node.shape.cols) is None:
+            continue
+        if isinstance(node, Read) and not node.args:
+            require(Extent(), cols.scale.denominator, f"{node.input.name} has the width {describe_extent(cols, 'n')}")
+        elif isinstance(node, Coordinate) and cols.group == 1:  # the split that it counts may itself be unused
+            require(Extent(), cols.scale.denominator, f"the epilogue counts {describe_extent(cols, 'n')} columns")
+        elif isinstance(node, Join):
+            if cols.group > 1:
+                whole_groups = (cols.span * node.group.size).numerator
+                require(Extent(), whole_groups, "a join of reduced values needs whole groups")
+            if node.group.chunked:
+                chunks[node] *= node.group.size
+        elif isinstance(node, Split | Reduce) and node.group.axis == "n":
+            source, size = node.args[0].shape.cols, node.group.size
+            assert source
+            if isinstance(node, Split):
+                require(source, size, f"the epilogue splits {describe_extent(source, 'n')} columns by {size}")
+            if node.group.chunked:
+                chunks[node] = max(1, pieces // size)
+            elif pieces > 1:
+                member = Extent(source.scale / pieces, source.group)
+                require(member, size, f"groups of {size} must not straddle the members of a chunked join")
+    return list(rules.values())
+
+
+def _rules_of_chunks(results: Mapping[str, Node], packed: Collection[str]) -> Iterator[Multiple]:
+    """A value that is computed in chunks has chunks of one width, and nothing that lies across two of them."""
+    for name, cuts in find_chunks(results).items():
+        for node, used in cuts.items():
+            cols, of = node.shape.cols, max(used)
+            if cols is None or of == 1:
+                continue
+            why = f"a chunked group cuts {describe_extent(cols, 'n')} columns into {of} chunks"
+            yield Multiple(cols, of, why)
+            units = {2: f"whole bytes of {name}"} if node is results[name] and name in packed else {}
+            if isinstance(node, Reduce) and node.group.axis == "n":
+                units[1] = f"whole groups of {node.group.size}"
+            elif isinstance(node, Spread) and node.axis == "n":
+                units[node.times] = f"whole groups of {node.times}"
+            elif isinstance(node, Join) and not node.group.chunked:
+                units[node.group.size] = f"whole groups of {node.group.size}"
+            for columns, what in units.items():
+                yield Multiple(Extent(), (cols.span * columns * of).numerator, f"{why}, and each must hold {what}")
+
+
+def broken_rule(multiples: Iterable[Multiple], n: int) -> Multiple | None:
+    return next((rule for rule in multiples if rule.extent.count(n) % rule.of), None)
+
+
+def width_step(multiples: Iterable[Multiple]) -> int:
+    """Every multiple of this meets all the rules as N."""
+    return math.lcm(*((rule.extent.span * rule.of).numerator for rule in multiples))

@@ -1,0 +1,68 @@
+"""The reference as a function with a wheel's signature."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..recipe.model import Recipe
+from ..recipe.signature import signature_of
+from ..runtime.overlap import check_overlap
+from .evaluate import KIND_TYPES, Float64, evaluate
+from .formats import encode
+from .problem import Call
+
+
+def reference_function(recipe: Recipe) -> Callable[..., Any]:
+    """float64 maths, rounded once to the declared dtypes. Rows that nothing writes are zero unless `out` is given."""
+    signature = signature_of(recipe)
+
+    @torch.no_grad()
+    def reference(*args: Any, **kwargs: Any) -> Any:
+        values, out = signature.bind(args, kwargs)
+        given = signature.given_outputs(out)
+        sizes = signature.check(values, given)
+        check_overlap(signature, values, given)
+        call = Call(recipe, {argument.name: value for argument, value in zip(signature.arguments, values, strict=True)})
+        results = given or signature.allocate(sizes, call.device)
+        if any(result.numel() for result in results):
+            computed = _outputs(call)
+            for output, result in zip(recipe.outputs, results, strict=True):
+                if not given:
+                    _bits(result).zero_()
+                _store(_bits(result), _bits(encode(computed[output.name], output.dtype)), call.destinations())
+        return results[0] if len(results) == 1 else tuple(results)
+
+    reference.__name__ = reference.__qualname__ = recipe.name
+    reference.__doc__ = recipe.doc
+    return reference
+
+
+def _outputs(call: Call) -> dict[str, Tensor]:
+    """Each is [stacked experts, rows, columns], in the problem's order of rows."""
+    results = call.recipe.program.results
+    outputs = {
+        output.name: torch.zeros(call.output_shape(output), dtype=KIND_TYPES[output.dtype.kind], device=call.device)
+        for output in call.recipe.outputs
+    }
+    for product in call.products:
+        b = call.b(product)
+        for part in call.parts(product):
+            acc = (call.a(part) @ b.T).to(KIND_TYPES[call.recipe.acc.kind])
+            for name, value in evaluate(call, part, acc, Float64()).items():
+                outputs[name][call.place(results[name].shape, part)] = value
+    return outputs
+
+
+def _store(result: Tensor, stored: Tensor, destinations: Tensor | None) -> None:
+    if destinations is None:
+        result.copy_(stored.reshape(result.shape))
+        return
+    kept = (destinations >= 0) & (destinations < result.shape[:-1].numel())
+    result[destinations[kept]] = stored[0, kept]
+
+
+def _bits(tensor: Tensor) -> Tensor:
+    """PyTorch has few operations for its 8-bit floats."""
+    return tensor.view(torch.uint8) if tensor.element_size() == 1 else tensor

@@ -1,0 +1,136 @@
+"""A call of any problem kind, cut into plain products of bounded size."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..epilogue.ir import Extent, Input, Shape, in_order
+from ..recipe.model import Output, Recipe, Size
+from .formats import decode
+from .operands import Matrix, Side, read_matrix
+
+Arguments = Mapping[str, Any]  # by public name
+
+_PART_ELEMENTS = 1 << 25  # an epilogue keeps some tens of float64 tensors of this size alive
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some rows of one expert's product. They start on a boundary of every group along m."""
+
+    expert: int
+    rows: range
+    depth: range
+
+    def rows_of(self, extent: Extent) -> slice:
+        """Its place in a tensor whose rows have that extent."""
+        return slice(extent.count(self.rows.start), extent.count(self.rows.stop))
+
+
+class Call:
+    """Arguments whose shapes and dtypes are known to fit the recipe."""
+
+    def __init__(self, recipe: Recipe, arguments: Arguments) -> None:
+        self.recipe = recipe
+        self.arguments = arguments
+        self.device: torch.device = arguments["a"].device
+        experts = 1
+        if recipe.problem != "dense":
+            experts = len(arguments["b" if recipe.problem == "batched" else "offsets"])
+        a, b = (self._matrix(side, 0) if experts else None for side in ("a", "b"))
+        rows = len(arguments["gather"]) if recipe.gather else a.rows if a else 0
+        self.size = Size(rows, b.rows if b else 0, b.depth if b else 0, experts)
+
+    @property
+    def stacked(self) -> bool:
+        """Whether outputs have a first dimension of experts."""
+        return self.recipe.problem in ("batched", "ragged_k")
+
+    def counts(self, shape: Shape, part: Part | None = None) -> tuple[int, int]:
+        """The rows and columns of a value, in one part or in the whole product."""
+        rows = len(part.rows) if part else self.size.m
+        return shape.rows.count(rows) if shape.rows else 1, shape.cols.count(self.size.n) if shape.cols else 1
+
+    def output_shape(self, output: Output) -> tuple[int, int, int]:
+        """Stacked experts, the problem's rows, and columns, which count values and not bytes."""
+        return self.size.e if self.stacked else 1, *self.counts(self.recipe.program.results[output.name].shape)
+
+    def place(self, shape: Shape, part: Part) -> tuple[int, slice]:
+        """The index of a part in a tensor of `output_shape`."""
+        return part.expert if self.stacked else 0, part.rows_of(shape.rows or Extent())
+
+    @cached_property
+    def products(self) -> list[Part]:
+        """Each expert's whole product. Offsets are clamped between the previous one and the axis's end."""
+        m, k = range(self.size.m), range(self.size.k)
+        if self.recipe.problem in ("dense", "batched"):
+            return [Part(expert, m, k) for expert in range(self.size.e)]
+        along_m = self.recipe.problem == "ragged_m"
+        products, start = [], 0
+        for expert, offset in enumerate(self.arguments["offsets"].tolist()):
+            owned = range(start, max(start, min(offset, len(m if along_m else k))))
+            products.append(Part(expert, owned, k) if along_m else Part(expert, m, owned))
+            start = owned.stop
+        return products
+
+    def parts(self, product: Part) -> Iterator[Part]:
+        if not self.size.n:
+            return
+        nodes = in_order(self.recipe.program.results.values())
+        unit = math.lcm(*(node.shape.rows.group for node in nodes if node.shape.rows))
+        step = max(1, _PART_ELEMENTS // max(self.size.n, len(product.depth)) // unit) * unit
+        for start in range(0, len(product.rows), step):
+            yield Part(product.expert, product.rows[start : start + step], product.depth)
+
+    def a(self, part: Part) -> Tensor:
+        matrix = self._matrix("a", part.expert)
+        depth = slice(part.depth.start, part.depth.stop)
+        if not self.recipe.gather:
+            return matrix.values(torch.arange(part.rows.start, part.rows.stop, device=self.device), depth)
+        if not matrix.rows:
+            return torch.zeros(len(part.rows), len(part.depth), dtype=torch.float64, device=self.device)
+        wanted = self.arguments["gather"][part.rows.start : part.rows.stop].long()
+        rows = wanted.clamp(0, matrix.rows - 1)
+        return torch.where((rows == wanted)[:, None], matrix.values(rows, depth), 0.0)
+
+    def b(self, part: Part) -> Tensor:
+        rows = torch.arange(self.size.n, device=self.device)
+        return self._matrix("b", part.expert).values(rows, slice(part.depth.start, part.depth.stop))
+
+    def input(self, source: Input, part: Part) -> Tensor:
+        """A table as it is; anything else with two dimensions, of which those that broadcast have length 1."""
+        given = self.arguments[source.name]
+        if source.dtype is None:
+            return torch.full((1, 1), float(given), dtype=torch.float64, device=self.device)
+        given = given[part.expert] if source.per_expert else given
+        if source.table:
+            return decode(given, source.dtype)
+        rows, cols = self.counts(source.shape)
+        given = given.reshape(rows, -1)
+        if source.shape.rows:
+            given = given[part.rows_of(source.shape.rows)]
+        return decode(given, source.dtype)[:, :cols]
+
+    def destinations(self) -> Tensor | None:
+        """The output row of each of the problem's rows, or -1 for one that no expert owns. None: its own."""
+        if not self.recipe.scatter and self.recipe.problem != "ragged_m":
+            return None
+        rows = torch.arange(self.size.m, device=self.device)
+        places = self.arguments["scatter"].long() if self.recipe.scatter else rows
+        owned = max((product.rows.stop for product in self.products), default=0)
+        return torch.where(rows < owned, places, -1)
+
+    def _matrix(self, side: Side, expert: int) -> Matrix:
+        own = self.recipe.problem == "batched" or (self.recipe.problem == "ragged_m" and side == "b")
+        data, scale, zero = (self.arguments.get(name) for name in (side, f"{side}_scale", f"{side}_zero"))
+        operand = self.recipe.a if side == "a" else self.recipe.b
+        # Without a scale, those names are free for inputs.
+        tensors = (data, scale if operand.scale else None, zero if operand.zero else None)
+        data, scale, zero = (tensor[expert] if own and tensor is not None else tensor for tensor in tensors)
+        assert data is not None
+        return read_matrix(self.recipe, side, data, scale, zero)

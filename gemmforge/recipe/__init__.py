@@ -1,0 +1,1 @@
+"""Recipes: reading them from YAML, checking them, and what they mean."""

@@ -1,0 +1,95 @@
+"""A checked recipe: what a kernel computes, with nothing of how."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from ..dtypes import Dtype
+from ..epilogue.ir import Group, Input, Program
+from ..errors import Position
+from ..targets import Backend, Target
+
+Problem = Literal["dense", "batched", "ragged_m", "ragged_k"]
+Transform = Literal["none", "inter_warp", "intra_warp", "ldmatrix"]
+
+
+@dataclass(frozen=True)
+class Scale:
+    dtype: Dtype
+    block: tuple[int, int]  # rows, K
+
+
+@dataclass(frozen=True)
+class Operand:
+    dtype: Dtype
+    scale: Scale | None = None
+    zero: bool = False
+    transform: Transform = "none"
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    dtype: Dtype
+    column_major: bool = False
+
+
+@dataclass(frozen=True)
+class Size:
+    """A problem size. `e` counts batches or experts; for `ragged_m`, `m` is the rows of all experts together."""
+
+    m: int
+    n: int
+    k: int
+    e: int = 1
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A target and backend of a recipe. What it names must be served; what it only implies may be left out."""
+
+    target: Target
+    backend: Backend
+    target_named: bool
+    backend_named: bool
+    position: Position
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    name: str
+    doc: str
+    layout: Literal["nn", "nt", "tn", "tt"]
+    a: Operand
+    b: Operand
+    acc: Dtype
+    problem: Problem
+    gather: bool
+    scatter: bool
+    inputs: tuple[Input, ...]
+    groups: tuple[Group, ...]
+    epilogue: str
+    program: Program
+    outputs: tuple[Output, ...]
+    wanted: tuple[Wanted, ...]
+    shapes: tuple[Size, ...]
+    fast_math: bool
+    fast_accum: bool
+    # Of keys, by dotted path such as "a", "groups.block.size" or "outputs.out"; "" is the file itself.
+    positions: Mapping[str, Position]
+    text: str = ""  # the whole file, decoded; the recipes of a matrix share it
+    file_name: str = ""  # without its folder
+
+    def position(self, key: str) -> Position:
+        """Where a key is written, or else its nearest parent."""
+        while key not in self.positions:
+            key = key.rpartition(".")[0]
+        return self.positions[key]
+
+    @property
+    def a_k_major(self) -> bool:
+        return self.layout[0] == "n"
+
+    @property
+    def b_k_major(self) -> bool:
+        return self.layout[1] == "t"

@@ -1,0 +1,184 @@
+"""The keys of a recipe, as pydantic models. They check each value alone; `check` looks at them together."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import CoreSchema, ErrorDetails, core_schema
+
+from ..errors import RecipeError, quote, suggest
+from . import spellings as s
+from .spellings import Complaint
+from .tree import NOTHING, Text, Tree, find, plain, refuse
+
+
+class UnknownKey(Complaint):
+    def __init__(self, key: str, choices: list[str]) -> None:
+        mend = "Put a space after the colon." if ":" in key else suggest(key, choices)
+        super().__init__(f"unknown key {quote(key)}", mend)
+        self.key = key
+
+
+@dataclass(frozen=True, eq=False)
+class Shorthand:
+    """Marks a type that may also be written as one scalar, which `expand` turns into the full form."""
+
+    expand: Callable[[str], object]
+    form: dict[str, Any]  # the scalar's JSON Schema
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_before_validator_function(
+            lambda value: self.expand(value) if isinstance(value, str) else value, handler(source)
+        )
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {"anyOf": [dict(self.form), handler(schema)]}
+
+
+def _number_input(text: str) -> None:
+    if text.strip().lower() != "float":
+        raise Complaint(
+            f"an input is `float` or a mapping, not {quote(text)}",
+            "Write float for a Python number, or {shape: [n], dtype: bf16} for a tensor.",
+        )
+
+
+_DTYPE_ALONE = Shorthand(lambda text: {"dtype": text}, s.DTYPE.json_schema())
+_NO_ENTRIES = Shorthand(lambda text: {} if text in NOTHING else text, {"type": "null"})
+_NO_ITEMS = Shorthand(lambda text: [] if text in NOTHING else text, {"type": "null"})
+
+
+class Keys(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, value: object) -> object:
+        """First, since a misspelt key would also be reported as a missing one."""
+        names = list(cls.model_fields)
+        if not isinstance(value, dict):
+            raise Complaint("expected a mapping here", f"Its keys are: {', '.join(names)}.")
+        for key in value:
+            if key not in names:
+                raise UnknownKey(key, names)
+        for name, field in cls.model_fields.items():
+            if field.is_required() and name not in value:
+                example = str((field.examples or ["..."])[0]).replace("'", "")
+                raise Complaint(f'the key "{name}" is missing', f"Add it, as in `{name}: {example}`.")
+        return value
+
+
+def _required(description: str, example: object) -> Any:
+    return Field(description=description, examples=[example])
+
+
+class ScaleKeys(Keys):
+    dtype: s.DtypeName = _required("The type of the scales.", "f32")
+    block: list[s.Count] = _required("How many rows, and how much of K, share one scale.", [1, 128])
+
+
+class OperandKeys(Keys):
+    dtype: s.DtypeName = _required("The type of the elements.", "bf16")
+    scale: ScaleKeys | None = Field(None, description="Block scales. Adds the argument a_scale or b_scale.")
+    zero: s.Flag = Field(False, description="For u4: subtract the argument b_zero before scaling.")
+    transform: s.TransformName = Field("none", description="The operand is pre-tiled in this order.")
+
+
+class InputKeys(Keys):
+    shape: list[s.Dimension] = _required("Broadcasts by name, as [m, n/2]; or is a table, as [any, 64].", ["n"])
+    dtype: s.DtypeName = _required("The type of the elements.", "bf16")
+
+
+class GroupKeys(Keys):
+    axis: s.AxisName = _required("The axis along which the group's elements lie.", "n")
+    size: s.GroupSize = _required("2, 4, 8, 16 or a multiple of 32.", 128)
+    order: s.OrderName = Field("interleaved", description="For split and join: members alternate, or lie in chunks.")
+
+
+class OutputKeys(Keys):
+    dtype: s.DtypeName = _required("The type that the value is stored as.", "bf16")
+    layout: s.OutputLayoutName = Field("row", description="With col, M is the contiguous dimension.")
+
+
+class SizeKeys(Keys):
+    m: s.Count = _required("Rows. For ragged_m, of all experts together.", 4096)
+    n: s.Count = _required("Columns of the product, before any split.", 4096)
+    k: s.Count = _required("The length of the sum. For ragged_k, of all experts together.", 4096)
+    e: s.Count | None = Field(None, description="Batches or experts.")
+
+
+class RecipeKeys(Keys):
+    """A fused GEMM kernel for gemmforge."""
+
+    format: s.Format = Field(1, description="The version of this format.")
+    name: s.Name | None = Field(None, description="The function's name. The default is the file's stem.")
+    doc: s.Prose = Field("", description="The function's docstring.")
+    problem: s.ProblemName = Field("dense", description="One product, a batch, or one for each expert.")
+    layout: s.LayoutName | None = Field(
+        None, description="a is [M,K] (n) or [K,M] (t); b is [K,N] (n) or [N,K] (t). The default is nt."
+    )
+    a: Annotated[OperandKeys, _DTYPE_ALONE] = _required("The left operand.", "bf16")
+    b: Annotated[OperandKeys, _DTYPE_ALONE] = _required("The right operand.", "bf16")
+    acc: s.DtypeName | None = Field(None, description="The accumulator: f32; f16 for f16 operands; i32 for i8.")
+    gather: s.Flag = Field(False, description="Row i of the problem is a[gather[i]].")
+    scatter: s.Flag = Field(False, description="Row i is stored at scatter[i].")
+    inputs: Annotated[
+        dict[s.Name, Annotated[InputKeys | None, Shorthand(_number_input, s.NUMBER_INPUT)]], _NO_ENTRIES
+    ] = Field({}, description="Further arguments, in order: float, or {shape, dtype}.")
+    groups: Annotated[dict[s.Name, GroupKeys], _NO_ENTRIES] = Field(
+        {}, description="Named groups, for reductions, split and join."
+    )
+    epilogue: s.Prose = Field("out = acc", description="Assignments in Python syntax. acc is the product.")
+    outputs: dict[s.Name, Annotated[OutputKeys, _DTYPE_ALONE]] = _required(
+        "The values to store, in order, each with its dtype.", {"out": "bf16"}
+    )
+    # Read by `wanted` and `matrix`, which need the position of each item.
+    targets: Any = Field(None, description="A list of targets, or a mapping of each to its backends.")
+    matrix: Any = Field(None, description="One recipe for each combination of values. $name stands for the value.")
+    shapes: Annotated[list[SizeKeys], _NO_ITEMS] = Field([], description="Sizes to tune and benchmark on.")
+    fast_math: s.Flag = Field(False, description="Allow approximate transcendental functions.")
+    fast_accum: s.Flag = Field(False, description="Let the tensor core keep fp8 sums.")
+
+
+def validate(tree: Tree) -> RecipeKeys:
+    """Raises the fault that comes first in the file."""
+    try:
+        return RecipeKeys.model_validate(plain(tree))
+    except ValidationError as error:
+        faults = [_locate(tree, details) for details in error.errors(include_url=False)]
+        raise min(faults, key=lambda fault: (fault.position.line, fault.position.column)) from None
+
+
+def _locate(tree: Tree, details: ErrorDetails) -> RecipeError:
+    path, complaint = details["loc"], details.get("ctx", {}).get("error")
+    if isinstance(complaint, UnknownKey):
+        return RecipeError(find(tree, (*path, complaint.key))[0], complaint.problem, complaint.mend)
+    if not isinstance(complaint, Complaint):
+        wanted = "a list" if details["type"] == "list_type" else "a mapping"
+        example = _EXAMPLES.get(str(path[-1]), "...")
+        complaint = Complaint(f"{path[-1]} must be {wanted}", f"Write it as in `{path[-1]}: {example}`.")
+    key, value = find(tree, path)
+    if path[-1:] == ("[key]",):
+        return RecipeError(key, complaint.problem, complaint.mend)
+    if isinstance(value, Text) and "$" in value.value:
+        return refuse(tree, path, complaint.problem, "$name stands for a value only where `matrix` declares that name.")
+    return refuse(tree, path, complaint.problem, complaint.mend)
+
+
+_EXAMPLES = {
+    "inputs": "{bias: {shape: [n], dtype: bf16}}",
+    "groups": "{block: {axis: n, size: 128}}",
+    "outputs": "{out: bf16}",
+    "shapes": "[{m: 4096, n: 4096, k: 4096}]",
+    "shape": "[m, n]",
+    "block": "[1, 128]",
+}

@@ -1,0 +1,107 @@
+"""From a recipe to the signature of its function."""
+
+from ..dtypes import E2M1, E8M0, Dtype
+from ..epilogue.ir import Extent, Input, Reduce, Shape, in_order
+from ..runtime.signature import Argument, Dim, Rule, Signature
+from .in_place import overwritable_inputs
+from .model import Operand, Output, Recipe
+
+_E = (Dim("e"),)
+_TILE_ROWS, _TILE_BYTES = 16, 32  # of a pre-tiled operand
+_OTHER_STORAGE = {E8M0: ("uint8",), E2M1: ("float4_e2m1fn_x2",)}
+
+
+def signature_of(recipe: Recipe) -> Signature:
+    a_rows = "gathered" if recipe.gather else "m"
+    a_batch = _E if recipe.problem == "batched" else ()
+    b_batch = _E if recipe.problem in ("batched", "ragged_m") else ()
+    arguments = [
+        _operand("a", recipe.a, a_batch, a_rows, recipe.a_k_major),
+        _operand("b", recipe.b, b_batch, "n", recipe.b_k_major),
+        *map(_input, recipe.inputs),
+        *_scales("a", recipe.a, a_batch, a_rows),
+        *_scales("b", recipe.b, b_batch, "n"),
+    ]
+    if recipe.problem in ("ragged_m", "ragged_k"):
+        arguments.append(Argument("offsets", ("int32",), _E, keyword=True))
+    for name, present in (("gather", recipe.gather), ("scatter", recipe.scatter)):
+        if present:
+            arguments.append(Argument(name, ("int32", "int64"), (Dim("m"),), keyword=True))
+    return Signature(
+        name=recipe.name,
+        doc=recipe.doc,
+        problem=recipe.problem,
+        arguments=tuple(arguments),
+        outputs=tuple(_output(recipe, output) for output in recipe.outputs),
+        rules=tuple(Rule(_dim("n", rule.extent), rule.of, rule.reason) for rule in recipe.program.multiples),
+        leading=_takes_leading_dimensions(recipe),
+    )
+
+
+def _takes_leading_dimensions(recipe: Recipe) -> bool:
+    nodes = in_order(recipe.program.results.values())
+    shapes = [node.shape for node in nodes] + [entry.shape for entry in recipe.inputs]
+    groups_rows = any(isinstance(node, Reduce) and node.group.axis == "m" for node in nodes) or any(
+        shape.rows not in (None, Extent()) for shape in shapes
+    )
+    plain_rows = recipe.a_k_major and recipe.a.transform == "none" and not (recipe.gather or recipe.scatter)
+    return recipe.problem == "dense" and plain_rows and not groups_rows
+
+
+def _operand(name: str, operand: Operand, batch: tuple[Dim, ...], rows: str, k_major: bool) -> Argument:
+    dims: tuple[Dim, ...] = (Dim(rows), _packed(Dim("k"), operand.dtype))
+    if operand.transform != "none":
+        depth = _TILE_BYTES * 8 // operand.dtype.bits
+        tile = (Dim(times=_TILE_ROWS), _packed(Dim(times=depth), operand.dtype))
+        dims = (Dim(rows, over=_TILE_ROWS), Dim("k", over=depth), *tile)
+    elif not k_major:
+        dims = dims[::-1]
+    return Argument(name, _storage(operand.dtype), batch + dims, format=operand.dtype.name, transform=operand.transform)
+
+
+def _scales(name: str, operand: Operand, batch: tuple[Dim, ...], rows: str) -> list[Argument]:
+    if operand.scale is None:
+        return []
+    dims = (*batch, Dim(rows, over=operand.scale.block[0]), Dim("k", over=operand.scale.block[1]))
+    roles = ("scale", "zero") if operand.zero else ("scale",)
+    dtype = operand.scale.dtype
+    return [Argument(f"{name}_{role}", _storage(dtype), dims, keyword=True, format=dtype.name) for role in roles]
+
+
+def _input(entry: Input) -> Argument:
+    if entry.dtype is None:
+        return Argument(entry.name)
+    table = tuple(Dim("any") if length is None else Dim(times=length) for length in entry.table)
+    dims = table or _dims(entry.shape, "m", entry.dtype)
+    return Argument(entry.name, _storage(entry.dtype), (_E if entry.per_expert else ()) + dims)
+
+
+def _output(recipe: Recipe, output: Output) -> Argument:
+    batch = _E if recipe.problem in ("batched", "ragged_k") else ()
+    dims = _dims(recipe.program.results[output.name].shape, "scattered" if recipe.scatter else "m", output.dtype)
+    return Argument(
+        output.name,
+        _storage(output.dtype),
+        batch + dims,
+        column_major=output.column_major,
+        in_place=overwritable_inputs(recipe, output),
+    )
+
+
+def _dims(shape: Shape, rows: str, dtype: Dtype) -> tuple[Dim, ...]:
+    dims = [_dim(rows, shape.rows)] if shape.rows else []
+    return (*dims, _packed(_dim("n", shape.cols), dtype)) if shape.cols else tuple(dims)
+
+
+def _dim(axis: str, extent: Extent) -> Dim:
+    return Dim(axis, extent.span.denominator, extent.span.numerator)
+
+
+def _packed(dim: Dim, dtype: Dtype) -> Dim:
+    if dtype.bits >= 8:
+        return dim
+    return Dim(dim.axis, dim.times // 2, dim.over) if dim.times % 2 == 0 else Dim(dim.axis, dim.times, dim.over * 2)
+
+
+def _storage(dtype: Dtype) -> tuple[str, ...]:
+    return (dtype.torch_name, *_OTHER_STORAGE.get(dtype, ()))

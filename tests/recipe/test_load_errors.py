@@ -1,0 +1,147 @@
+import pytest
+
+from tests.support.recipe_text import MINIMAL, OPERANDS, assert_refused
+
+OUT = "\noutputs: {out: f32}"
+SCALE = "scale: {dtype: f32, block: [1, 128]}"
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase"),
+    [
+        ("‸", "empty"),
+        ("‸# nothing\n---\n", "empty"),
+        ("‸- a: bf16", "is a mapping"),
+        ("‸" + OPERANDS, "outputs: {out: bf16}"),
+        ("‸A: bf16\nb: bf16" + OUT, '"a"'),
+        ("a: ‸bf61\nb: bf16" + OUT, '"bf16"'),
+        ("a: ‸bflaot16\nb: bf16" + OUT, '"bfloat16"'),
+        ("a: ‸fp8\nb: bf16" + OUT, "e4m3 or e5m2"),
+        ("a:‸\nb: bf16" + OUT, "dtype is missing"),
+        ("a: ‸[bf16, f16]\nb: bf16" + OUT, "expected a mapping"),
+        ("a: ‸$t\nb: bf16" + OUT, "`matrix` declares"),
+        ("a: ‸f32\nb: f32" + OUT, "cannot be f32"),
+        ("a: bf16\nb: ‸f16" + OUT, "Make b bf16"),
+        ("a: i8\nb: ‸e4m3" + OUT, "Make b i8"),
+        ("a: ‸e4m3\nb: bf16" + OUT, "weights go in b"),
+        ("a: ‸u4\nb: u4" + OUT, "weights go in b"),
+        ("a: bf16\nb: ‸u4" + OUT, "needs a block scale"),
+        ("a: bf16\nb: ‸e4m3" + OUT, "needs a block scale"),
+        ("a: ‸e2m1\nb: e4m3" + OUT, "scale on a"),
+        (f"a: {{dtype: i8, ‸{SCALE}}}\nb: i8" + OUT, "is an input"),
+        ("a: e4m3\nb: {dtype: e4m3, zero: ‸true}" + OUT, "only u4"),
+        ("a: e4m3\nb: {dtype: e4m3, scale: {dtype: ‸i8, block: [1, 32]}}" + OUT, "scale cannot be i8"),
+        ("a: e4m3\nb: {dtype: e4m3, scale: {dtype: f32, block: ‸128}}" + OUT, "[1, 128]"),
+        ("a: e4m3\nb: {dtype: e4m3, scale: {dtype: f32, block: ‸[128]}}" + OUT, "two numbers"),
+        ("a: e4m3\nb: {dtype: e4m3, scale: {dtype: f32, block: [128, ‸1]}}" + OUT, "[rows, K]"),
+        (f"layout: nn\na: bf16\nb: {{dtype: ‸u4, {SCALE}}}" + OUT, "layout: nt"),
+        ("layout: nn\na: f16\nb: {dtype: f16, transform: ‸2}" + OUT, "layout: nt"),
+        (f"a: f16\nb: {{dtype: u4, {SCALE}, transform: ‸2}}" + OUT, "16-bit and 8-bit"),
+        ("gather: true\na: {dtype: f16, transform: ‸2}\nb: f16" + OUT, "gathered"),
+        ("a: f16\nb: {dtype: f16, transform: 2}\nshapes: [{m: 1, n: ‸24, k: 16}]" + OUT, "Use 32"),
+        (f"a: e4m3\nb: {{dtype: e4m3, {SCALE}}}\ninputs: {{‸b_scale: float}}" + OUT, "another argument"),
+        (OPERANDS + "outputs: ‸bf16", "{out: bf16}"),
+        (OPERANDS + "‸outputs: {}", "no output"),
+        (OPERANDS + "outputs: {‸y: bf16}", "never assigns"),
+        (OPERANDS + "outputs: {out: {dtype: e2m1, layout: ‸col}}", "packed along N"),
+    ],
+)
+def test_refused(text, phrase):
+    assert_refused(text, phrase)
+
+
+@pytest.mark.parametrize(
+    ("more", "phrase"),
+    [
+        ("‸a: f16", "line 1"),
+        ("inputs:\n‸\tx: float", "tab"),
+        ("epilogue: |\n‸\tout = acc", "tab"),
+        ("epilogue: |\n  x = acc\n‸\tout = x", "tab"),
+        ("epilogue: |\n‸out = acc\n", "Indent the lines"),
+        ("‸layout:nn\nname: x", "space after the colon"),
+        ("‸layout:\u2009nn\nname: x", r"\u2009"),
+        ("‸```", "Markdown"),
+        ("groups: {g: {axis: n, ‸size:2}}", "space after the colon"),
+        ("doc: Note‸: this", "in quotes"),
+        ("doc: ‸'open\n", "Close the quote"),
+        ("targets: [sm_90a\nname‸: x", "line 4, column 10"),
+        ("doc: ‸*missing", "anchor"),
+        ("doc: ‸!!python/name:os.getcwd", "tag"),
+        ("doc: {‸{ x }}", "in quotes"),
+        ("doc: a‸\x00", r"\x00"),
+        ('doc: ‸"\\ud800"', r"\ud800"),
+        ('doc: "\\U‸FFFFFFFF"', "out of range"),
+        ("---\n‸a: f16", "second YAML document"),
+        ("‸<<: 1", "mappings only"),
+        ("format: ‸2", "Upgrade"),
+        ("name: ‸../x", "identifier"),
+        ("name: ‸class", "reserved"),
+        ("name: ‸_runtime", "private"),
+        ("name: ‸" + "x" * 101, "too long"),
+        ("layout:‸", "missing"),
+        ("acc: ‸f16", "Use f32"),
+        ("fast_math: ‸maybe", "true or false"),
+        ("problem: ‸ragged", '"ragged_'),
+        ("problem: batched\ngather: ‸true", "dense and ragged_m"),
+        ("scatter: true\ngroups: {g: {axis: ‸m, size: 2}}", "scatter"),
+        ("problem: ragged_m\ngroups: {g: {axis: ‸0, size: 2}}", "ragged_m"),
+        ("groups:\n  ‸g:\n    size: 2", '"axis" is missing'),
+        ("groups: {g: {axis: n, ‸sise: 2}}", '"size"'),
+        ("groups: {g: {axis: ‸k, size: 2}}", "m, n"),
+        ("groups: {g: {axis: n, size: ‸1}}", "Use 2."),
+        ("groups: {g: {axis: n, size: ‸12}}", "8 or 16"),
+        ("groups: {g: {axis: n, size: ‸100}}", "96 or 128"),
+        ("groups: {g: {axis: n, size: ‸2.5}}", "whole number"),
+        ("groups: {g: {axis: n, size: 8, order: ‸chunked}}", "2 or 4"),
+        *((f"inputs: {{‸{name}: float}}", "cannot be named") for name in ("a", "b", "acc", "out", "offsets", "gather")),
+        ("inputs: {‸lambda: float}", '"lambda_"'),
+        ("inputs: {‸__debug__: float}", "reserved"),
+        ("inputs: {‸x-y: float}", "identifier"),
+        ("inputs: {\u00b5: float, ‸\u03bc: float}", "twice"),
+        ("inputs: {x: ‸bf16}", "{shape: [n], dtype: bf16}"),
+        ("inputs: ‸[x]", "must be a mapping"),
+        ("inputs: {x: {shape: [n], dtype: ‸u4}}", "8 bits or more"),
+        ("inputs: {x: {shape: ‸n, dtype: f32}}", "must be a list"),
+        *(
+            (f"inputs: {{x: {{shape: ‸{shape}, dtype: f32}}}}", phrase)
+            for shape, phrase in {
+                "[1, n]": "Write [n].",
+                "[m, 1]": "Write [m].",
+                "[m, 64]": "mixes",
+                "[n, m]": "m first",
+                "[k]": "unknown dimension",
+                "[e, n]": "`problem`",
+                "[2, 2, 2]": "at most two",
+                "[0]": "whole number",
+                "[n/0]": "whole number",
+                "[n/3]": "2 and 4",
+                "[m/2]": "m/block",
+                "[n/block]": "unknown group",
+            }.items()
+        ),
+        ("targets: [‸sm_91]", '"sm_9'),
+        ("targets: ‸sm_80, sm_90", "square brackets"),
+        ("targets: [SM90, ‸sm_90a]", "twice"),
+        ("targets: ‸[]", "no target"),
+        ("targets: {sm_90a: ‸triton}", "gluon"),
+        ("targets: {sm_90a: ‸[]}", "no backend"),
+        ("shapes: [‸{m: 1, n: 1}]", '"k" is missing'),
+        ("shapes: [{m: ‸-1, n: 1, k: 1}]", "whole number"),
+        ("shapes: [{m: 1, n: 1, k: 1, e: ‸2}]", "no e"),
+        ("problem: batched\nshapes: [‸{m: 1, n: 1, k: 1}]", "needs e"),
+        ("groups: {g: {axis: n, size: 2}}\nepilogue: x, out = split(acc, g)\nshapes: [{m: 1, n: ‸9, k: 1}]", "Use 10"),
+        ("matrix: ‸[bf16]", "lists of values"),
+        ("matrix: {‸t: []}", "no values"),
+        ("matrix: {t: [x, ‸x]}", "twice"),
+        ("matrix: {t: [‸[x]]}", "a word"),
+        ("‸matrix: {t: [x, y]}", "name: kernel_$t"),
+        ("matrix: {t: [nt, nx]}\nname: x_$t\nlayout: ‸$t", '$t = "nx"'),
+        ("matrix: {t: [x]}\ninputs: {x: float, ‸$t: float}", "twice"),
+    ],
+)
+def test_refused_after_a_sound_start(more, phrase):
+    assert_refused(MINIMAL + more, phrase)
+
+
+def test_the_first_fault_in_the_file_is_reported():
+    assert_refused("outputs: {out: ‸f33}\nb: f17\na: f18", '"f32"')
