@@ -1,0 +1,1 @@
+"""From a plan to source, and from source to a binary."""

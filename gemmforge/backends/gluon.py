@@ -1,0 +1,110 @@
+"""Gluon's spellings of layouts and argument types, as filters for its templates."""
+
+from collections.abc import Callable, Sequence
+
+from ..plan.arguments import Argument
+from ..plan.layout import Layout
+
+# A storage format's name in a signature, and in the language.
+_TYPES = {
+    "bf16": ("bf16", "bfloat16"),
+    "f16": ("fp16", "float16"),
+    "f32": ("fp32", "float32"),
+    "e4m3": ("fp8e4nv", "float8e4nv"),
+    "e5m2": ("fp8e5", "float8e5"),
+    "i8": ("i8", "int8"),
+    "u8": ("u8", "uint8"),
+    "i32": ("i32", "int32"),
+    "i64": ("i64", "int64"),
+}
+
+
+def gl_type(storage: str) -> str:
+    return f"gl.{_TYPES[storage][1]}"
+
+
+def linear_layout(layout: Layout, warps: int, warp_size: int) -> str:
+    lane_bits = warp_size.bit_length() - 1
+    rows, cols = dict(layout.rows.strides), dict(layout.cols.strides)
+    threads = [[rows.get(bit, 0), cols.get(bit, 0)] for bit in range(lane_bits + warps.bit_length() - 1)]
+    registers = [[0, offset] for offset in layout.cols.offsets if offset.bit_count() == 1]
+    registers += [[offset, 0] for offset in layout.rows.offsets if offset.bit_count() == 1]
+    bases = f"{registers}, {threads[:lane_bits]}, {threads[lane_bits:]}"
+    return f"gl.DistributedLinearLayout({bases}, [], {list(layout.shape)})"
+
+
+def swizzled_layout(vector: int, row_bytes: int, transposed: bool = False) -> str:
+    """Vectors of 16 bytes change places so that 8 rows, read together, meet every bank once."""
+    order = [0, 1] if transposed else [1, 0]
+    return f"gl.SwizzledSharedLayout({vector}, {max(1, 128 // row_bytes)}, {min(8, row_bytes // 16)}, {order})"
+
+
+def lane_ordered_layout(copy: Layout, vector: int) -> str:
+    """Shared memory in the order of the threads that copy into it, with two vectors of padding after each 64."""
+    rows, cols = dict(copy.rows.strides), dict(copy.cols.strides)
+    bases = [[0, 1 << bit] for bit in range(vector.bit_length() - 1)]
+    bases += [[rows.get(bit, 0), cols.get(bit, 0)] for bit in sorted(copy.bits)]
+    bases += [[offset, 0] for offset in copy.rows.offsets if offset.bit_count() == 1]
+    return f"gl.PaddedSharedLayout([[{64 * vector}, {2 * vector}]], {bases}, [], {list(copy.shape)})"
+
+
+def scale_blocks_layout(rows: int, cols: int) -> str:
+    """What tcgen05.cp reads: blocks of 128 rows by 4 scales, in which rows 32 apart share a line of 16 bytes."""
+    bases = [[0, 1], [0, 2], [32, 0], [64, 0], *([1 << bit, 0] for bit in range(5))]
+    bases += [[0, 4 << bit] for bit in range((cols // 4).bit_length() - 1)]
+    bases += [[128 << bit, 0] for bit in range((rows // 128).bit_length() - 1)]
+    return f"gl.SharedLinearLayout({bases}, alignment=128)"
+
+
+def warp_bases(warps: tuple[int, int]) -> list[list[int]]:
+    """Warps go across a tile first, then down it."""
+    down, across = (range(count.bit_length() - 1) for count in warps)
+    return [[0, 1 << bit] for bit in across] + [[1 << bit, 0] for bit in down]
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    return [order.index(place) for place in range(len(order))]
+
+
+def format_into(value: object, pattern: str) -> str:
+    return pattern % (value,)
+
+
+def shared_layout(argument: Argument) -> str:
+    """Of the buffer that a tensor map copies to or from."""
+    parameter = argument.parameters[0]
+    return f"gl.NVMMASharedLayout({parameter.swizzle}, {8 * argument.item_bytes}, {len(parameter.block)})"
+
+
+def signature(arguments: Sequence[Argument]) -> list[tuple[str, str]]:
+    """Each parameter of the source, with an expression for its type."""
+    types = []
+    for argument in arguments:
+        for parameter in (parameter for parameter in argument.parameters if "." not in parameter.name):
+            if parameter.kind == "tensor_map":
+                block = f"{_TYPES[argument.storage][0]}[{','.join(map(str, parameter.block))}]"
+                types.append((parameter.name, f'f"tensordesc<{block},{{{shared_layout(argument)}!r}}>"'))
+            elif parameter.kind == "pointer":
+                types.append((parameter.name, f'"*{_TYPES[argument.storage][0]}"'))
+            else:
+                types.append((parameter.name, f'"{_TYPES[parameter.ctype][0]}"'))
+    return types
+
+
+def divisibility(arguments: Sequence[Argument]) -> dict[str, int]:
+    """What the runtime guarantees of addresses, in bytes, and of strides, in elements."""
+    known: dict[str, int] = {}
+    for argument in arguments:
+        if argument.view and not argument.is_map:
+            known |= dict.fromkeys(argument.names("pointer"), argument.view.align)
+            known |= dict.fromkeys(argument.names("stride"), argument.view.align // argument.item_bytes)
+    return {name: factor for name, factor in known.items() if factor > 1}
+
+
+FILTERS: dict[str, Callable[..., object]] = {
+    function.__name__: function
+    for function in (
+        *(gl_type, signature, divisibility, inverse, format_into),
+        *(linear_layout, shared_layout, swizzled_layout, lane_ordered_layout, scale_blocks_layout, warp_bases),
+    )
+}

@@ -1,0 +1,206 @@
+"""Prints the tile program in the user's names. Both DSLs read the same text, through libraries with the same verbs."""
+
+import builtins
+import keyword
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Set
+from dataclasses import dataclass
+from fractions import Fraction
+
+from ..epilogue.ir import in_order
+from ..plan.blueprint import Blueprint
+from ..plan.values import ACCUMULATOR, Domain, Store, Value
+from .problem import spellings
+
+_LONGEST_INLINE = 56
+_INFIX = {
+    **{"add": "+", "sub": "-", "mul": "*", "both": "&", "either": "|", "mask": "&", "shift": ">>"},
+    **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="},
+}
+_RENAMED = {"abs": "absolute", "round": "nearest", "pow": "power", "div": "divide", "neg": "negate", "ne": "differs"}
+_TAKES_LITERALS = (*_INFIX, "where", "maximum", "minimum")
+_LOCALS = ("acc", "parts", "early", "staged", "arguments", "expert", "m0", "n0", "m", "n", "_")
+
+
+@dataclass(frozen=True)
+class Body:
+    """A function's statements, and the expressions that it returns."""
+
+    lines: list[str]
+    results: list[str]
+
+
+def domain_name(domain: Domain) -> str:
+    if domain == ACCUMULATOR:
+        return "EACH"
+    return "PER_" + "X".join(str(span).replace("/", "OVER") for span in domain)
+
+
+def origin(first: str, span: Fraction) -> str:
+    """The first position of a slice in a domain, given its first row or column in the accumulator."""
+    if span == 1:
+        return first
+    return f"{first} // {span}" if span > 1 else f"{first} * {1 / span}"
+
+
+def early_reads(blueprint: Blueprint, reserved: Set[str]) -> Body:
+    """Issues the reads that go ahead of their slice. Nothing touches what they give, so nothing waits for them."""
+    printer = _Printer(blueprint, reserved)
+    reads = blueprint.schedule.early_reads
+    printer.define([index for read in reads for index in read.args])
+    return Body(printer.lines, [printer.load(read) for read in reads])
+
+
+def epilogue(blueprint: Blueprint, reserved: Set[str]) -> Body:
+    """Computes one slice and does its direct stores. Returns the values that are stored through staging buffers."""
+    schedule = blueprint.schedule
+    printer = _Printer(blueprint, reserved)
+    printer.given = {read: f"early[{i}]" for i, read in enumerate(schedule.early_reads)}
+    printer.given |= {read: f"staged[{i}]" for i, read in enumerate(schedule.staged_reads)}
+    indices = [index for store in schedule.direct_stores for index in store.index]
+    printer.define([*(store.value for store in schedule.program.stores), *indices])
+    for store, width in schedule.direct_stores.items():
+        printer.store(store, width)
+    return Body(printer.lines, [printer.text[store.value] for store in schedule.staged_stores])
+
+
+class _Printer:
+    def __init__(self, blueprint: Blueprint, reserved: Set[str]) -> None:
+        self.schedule = blueprint.schedule
+        self.arguments = blueprint.epilogue
+        self.expert = spellings(blueprint.recipe)["expert"]
+        self.lines: list[str] = []
+        self.text: dict[Value, str] = {}
+        self.given: dict[Value, str] = {}
+        self._compound: set[Value] = set()
+        self._taken = {*reserved, *_LOCALS, *dir(builtins), *keyword.kwlist, *(a.name for a in blueprint.arguments)}
+        # Templates print some of these functions in loops, where `reserved` cannot see their names.
+        self._taken |= {_RENAMED.get(value.op, value.op) for value in self.schedule.program.values}
+        self._numbers: Counter[str] = Counter()
+
+    def define(self, roots: list[Value]) -> None:
+        order = in_order(roots)
+        live, uses = set(roots), Counter(roots)
+        for value in reversed(order):
+            if value in live and value not in self.given:
+                live.update(value.args)
+                uses.update(value.args)
+        for value in (value for value in order if value in live):
+            text = self._expression(value)
+            wish = self.schedule.program.names.get(value)
+            simple = value.is_constant or re.fullmatch(r"\w+(\[\d+\])?", text)
+            if (wish and not value.is_constant and text != wish) or (
+                not simple and (uses[value] > 1 or len(text) > _LONGEST_INLINE)
+            ):
+                name = self._name(wish or _default_name(value))
+                self.lines.append(f"{name} = {text}")
+                text = name
+            elif value.op in _INFIX:
+                self._compound.add(value)
+            self.text[value] = text
+
+    def load(self, read: Value) -> str:
+        lanes = self.schedule.direct_reads[read]
+        verb = "load_once" if lanes.kind == "uniform" and lanes.width > 1 else "load"
+        view = self.arguments.pointers[read.detail].name
+        return f'{verb}({view}, {self._tuple(read.args)}, "{read.detail.storage}", {lanes.width})'
+
+    def store(self, store: Store, width: int) -> None:
+        view = self.arguments.pointers[store.tensor].name
+        index = [self.text[value] for value in store.index]
+        if self.schedule.program.moves_rows:
+            row = -1 if store.tensor.transposed else -2
+            index[row] = f"destination(arguments, expert, {index[row]})"
+        where = f"{view}, {as_tuple(index)}, {domain_name(store.domain)}"
+        self.lines.append(f'store({where}, {self.text[store.value]}, "{store.tensor.storage}", {width})')
+
+    def _expression(self, value: Value) -> str:
+        match value.op:
+            case "constant":
+                return f"constant({_literal(value.detail)}, {value.register.upper()})"
+            case "acc":
+                return f"parts[{value.detail}]" if self.schedule.program.parts > 1 else "acc"
+            case "number":
+                return self.arguments.numbers[value.detail].name
+            case "size":
+                return str(value.detail)
+            case "expert":
+                return self.expert
+            case "read":
+                return f'widen({self.given.get(value) or self.load(value)}, "{value.detail.storage}")'
+            case "rounded":
+                return f'rounded({self.text[value.args[0]]}, "{value.detail}")'
+            case "position" | "is_real" | "reduce" | "spread" | "member" | "join":
+                return self._structural(value)
+        operands = self._operands(value)
+        if value.op in _INFIX:
+            return f" {_INFIX[value.op]} ".join(operands)
+        return f"{_RENAMED.get(value.op, value.op)}({', '.join(operands)})"
+
+    def _structural(self, value: Value) -> str:
+        assert value.domain
+        result = domain_name(value.domain)
+        if value.op in ("position", "is_real"):
+            first = origin(("m0", "n0")[value.detail], value.domain[value.detail])
+            if value.op == "is_real":
+                return f"is_real({result}, {value.detail}, {self.text[value.args[0]]} - {first})"
+            return f"{('row_index', 'col_index')[value.detail]}({result}, {first})"
+        source = value.args[0].domain or value.domain.scaled(1, len(value.args))
+        x, domains = self.text[value.args[0]], f"{domain_name(source)}, {result}"
+        match value.op:
+            case "reduce":
+                return f'reduce({x}, "{value.detail[1]}", {domains}, {value.detail[0]})'
+            case "spread":
+                return f"spread({x}, {domains}, {value.detail})"
+            case "member":
+                return f"{'member' if value.register == 'f32' else 'integer_member'}({x}, {value.detail}, {domains})"
+        return f"join{len(value.args)}({', '.join(self.text[arg] for arg in value.args)}, {domains})"
+
+    def _operands(self, value: Value) -> list[str]:
+        """A plain literal takes its type from the operand beside it, so it needs one that is no literal."""
+        typed = value.args[1:] if value.op == "where" else value.args
+        plain = value.op in _TAKES_LITERALS and not all(arg.is_constant for arg in typed)
+        operands = []
+        for arg in value.args:
+            if plain and arg.is_constant and _is_ordinary(arg):
+                operands.append(repr(arg.detail))
+            else:
+                operands.append(
+                    f"({self.text[arg]})" if value.op in _INFIX and arg in self._compound else self.text[arg]
+                )
+        return operands
+
+    def _tuple(self, values: Iterable[Value]) -> str:
+        return as_tuple([self.text[value] for value in values])
+
+    def _name(self, wish: str) -> str:
+        stem = re.sub(r"[^A-Za-z0-9_]", "x", wish)[:32].lstrip("_") or "t"
+        # Constants are in capitals, and a single l, I or O reads as a digit.
+        name = stem = f"{stem}_value" if not stem[0].islower() or stem == "l" else stem
+        name = stem = f"t{stem}" if stem[0].isdigit() else stem
+        while name in self._taken:
+            self._numbers[stem] += 1
+            name = f"{stem}_{self._numbers[stem]}"
+        self._taken.add(name)
+        return name
+
+
+def as_tuple(items: Iterable[object]) -> str:
+    texts = [str(item) for item in items]
+    return f"({', '.join(texts)}{',' * (len(texts) == 1)})"
+
+
+def _default_name(value: Value) -> str:
+    return ("row", "col")[value.detail] if value.op == "position" else "real" if value.op == "is_real" else "t"
+
+
+def _is_ordinary(constant: Value) -> bool:
+    if constant.register == "f32":
+        return bool(constant.detail == 0 or 2.0**-126 <= abs(constant.detail) < math.inf)
+    return constant.register != "bool" and abs(constant.detail) < 2**31
+
+
+def _literal(number: bool | int | float) -> str:
+    return repr(number) if math.isfinite(number) else f'float("{number}")'

@@ -1,0 +1,1 @@
+"""How a recipe is computed on a target: tiles, layouts, loads and reductions."""

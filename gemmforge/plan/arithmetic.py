@@ -1,0 +1,188 @@
+"""Pointwise values. Integers mean 64 bits, and get 32 wherever their bounds prove that enough."""
+
+import math
+import struct
+from collections.abc import Callable
+
+from ..dtypes import F32, I32, I64, Dtype
+from ..epilogue.ops import POINTWISE
+from .values import Register, Value, Values
+
+Bounds = tuple[int, int]
+
+
+def bounds_of(dtype: Dtype) -> Bounds:
+    return int(dtype.lowest), int(dtype.highest)
+
+
+def register_for(bounds: Bounds) -> Register:
+    return "i32" if I32.lowest <= bounds[0] and bounds[1] <= I32.highest else "i64"
+
+
+def wrapped(bounds: Bounds) -> Bounds:
+    """A result that may overflow 64 bits may be anything."""
+    return bounds if I64.lowest <= bounds[0] and bounds[1] <= I64.highest else bounds_of(I64)
+
+
+def _products(x: Bounds, y: Bounds) -> Bounds:
+    corners = [a * b for a in x for b in y]
+    return min(corners), max(corners)
+
+
+def _magnitude(x: Bounds) -> int:
+    return max(-x[0], x[1])
+
+
+def _quotients(x: Bounds, y: Bounds) -> Bounds:
+    return (x[0] // y[0], x[1] // y[0]) if y[0] == y[1] > 0 else (-_magnitude(x), _magnitude(x))
+
+
+_BOUNDS: dict[str, Callable[..., Bounds]] = {
+    "add": lambda x, y: (x[0] + y[0], x[1] + y[1]),
+    "sub": lambda x, y: (x[0] - y[1], x[1] - y[0]),
+    "mul": _products,
+    "neg": lambda x: (-x[1], -x[0]),
+    "abs": lambda x: (0, _magnitude(x)),
+    "maximum": lambda x, y: (max(x[0], y[0]), max(x[1], y[1])),
+    "minimum": lambda x, y: (min(x[0], y[0]), min(x[1], y[1])),
+    "floordiv": _quotients,
+    "mod": lambda _, y: (min(0, y[0] + 1), max(0, y[1] - 1)),
+    "where": lambda x, y: (min(x[0], y[0]), max(x[1], y[1])),
+}
+
+
+def _to_f32(number: float) -> float:
+    try:
+        return float(struct.unpack("f", struct.pack("f", number))[0])
+    except OverflowError:
+        return math.copysign(math.inf, number)
+
+
+def _invertible(x: Value) -> bool:
+    """Whether x is a floor times a factor, as a quantiser's scale is, that keep 1 / x clear of the subnormals."""
+    factor = 1.0
+    if x.op == "mul" and x.args[1].is_constant:
+        x, factor = x.args[0], x.args[1].detail
+    floors = [arg.detail for arg in x.args if arg.is_constant] if x.op == "maximum" else []
+    return 0 < factor <= 0.25 and max(floors, default=0) * factor >= 2.0**-125
+
+
+class Arithmetic(Values):
+    def __init__(self, converts_fp8: bool) -> None:
+        super().__init__()
+        self._converted = ("bf16", "f16", "f32", "i8", "i32", "i64", *(("e4m3", "e5m2") if converts_fp8 else ()))
+
+    def storage(self, dtype: Dtype) -> str:
+        """How a kernel moves a dtype. Formats that no instruction converts travel as plain bytes."""
+        return dtype.name if dtype.name in self._converted else "u8"
+
+    def constant(self, number: bool | int | float, register: Register | None = None) -> Value:
+        if isinstance(number, bool):
+            return self.make("constant", "bool", detail=number)
+        if isinstance(number, int):
+            bounds = (number, number)
+            return self.make("constant", register or register_for(bounds), detail=number, bounds=bounds)
+        # An ordinary number stays as the user wrote it; the compiler rounds it.
+        ordinary = 2.0**-126 <= abs(number) <= F32.highest
+        return self.make("constant", "f32", detail=number if ordinary else _to_f32(number))
+
+    def convert(self, x: Value, register: Register) -> Value:
+        """From a narrower kind, or between integers that fit."""
+        if x.register == register:
+            return x
+        if x.is_constant:
+            return self.constant(float(x.detail) if register == "f32" else int(x.detail), register)
+        return self.make(f"to_{register}", register, x, bounds=(0, 1) if x.register == "bool" else x.bounds)
+
+    def apply(self, op: str, *operands: Value | int | float) -> Value:
+        """An op of the language, on arguments of the kinds that it takes."""
+        args = [x if isinstance(x, Value) else self.constant(x) for x in operands]
+        last = args[-1]
+        if op in ("to_float", "to_int"):
+            return self.convert(last, "f32" if op == "to_float" else "i32")
+        if op == "relu":
+            return self.apply("maximum", last, 0.0 if last.register == "f32" else 0)
+        if last.register in ("i32", "i64"):
+            return self._integer(op, args)
+        if op == "div" and last.is_constant and 2.0**-126 <= abs(last.detail) <= 2.0**126:
+            return self.make("mul", "f32", args[0], self.constant(1 / _to_f32(last.detail)))
+        if op == "div" and last.op == "spread" and _invertible(last.args[0]):
+            inverse = self.make("reciprocal", "f32", last.args[0])
+            return self.make(
+                "mul", "f32", args[0], self.make("spread", "f32", inverse, detail=last.detail, domain=last.domain)
+            )
+        return self.make(op, "bool" if POINTWISE[op].rule == "compare" else last.register, *args)
+
+    def _integer(self, op: str, args: list[Value]) -> Value:
+        conditions, numbers = (args[:1], args[1:]) if op == "where" else ([], args)
+        if numbers[-1].is_constant and (op, numbers[-1].detail) in (("add", 0), ("mul", 1), ("floordiv", 1)):
+            return numbers[0]
+        compares = POINTWISE[op].rule == "compare"
+        if compares:
+            numbers = [self._narrowed(x, other) for x, other in zip(numbers, numbers[::-1], strict=True)]
+        bounds = (0, 0) if compares else wrapped(_BOUNDS[op](*(x.bounds for x in numbers)))
+        wide = register_for(bounds) == "i64" or any(x.register == "i64" for x in numbers)
+        register: Register = "i64" if wide else "i32"
+        numbers = [self.convert(x, register) for x in numbers]
+        if compares:
+            return self.make(op, "bool", *numbers)
+        if op in ("floordiv", "mod"):
+            op, numbers = self._cheapest_division(op, *numbers)
+        return self.convert(self.make(op, register, *conditions, *numbers, bounds=bounds), register_for(bounds))
+
+    def _narrowed(self, x: Value, other: Value) -> Value:
+        """A wide value for each row compares alike when clamped to just outside a narrow one, which saves work."""
+        low, high = other.bounds[0] - 1, other.bounds[1] + 1
+        cheap = any(theirs and not mine for mine, theirs in zip(x.varies, other.varies, strict=True))
+        if x.register == "i32" or x.is_constant or not cheap or register_for((low, high)) == "i64":
+            return x
+        return self.apply("maximum", self.apply("minimum", x, high), low)
+
+    def _cheapest_division(self, op: str, x: Value, y: Value) -> tuple[str, list[Value]]:
+        if y.is_constant and y.detail > 0 and y.detail.bit_count() == 1:
+            if op == "mod":
+                return "mask", [x, self.constant(y.detail - 1, y.register)]
+            return "shift", [x, self.constant(y.detail.bit_length() - 1, y.register)]
+        if x.bounds[0] >= 0 and y.bounds[0] > 0:
+            return ("remainder" if op == "mod" else "quotient"), [x, y]
+        return op, [x, y]
+
+    def encode(self, x: Value, dtype: Dtype) -> Value:
+        """What a store converts: a float for the formats that instructions know, else the element's own bits."""
+        if dtype.kind == "bool":
+            return self.convert(self._nonzero(x), "i32")
+        if dtype.kind == "int":
+            return self._saturate(x, dtype)
+        x = self.convert(x, "f32")
+        if self.storage(dtype) == "u8":
+            return self.make(f"encode_{dtype}", "i32", x, bounds=(0, 2**dtype.bits - 1))
+        return x
+
+    def decode(self, stored: Value, dtype: Dtype) -> Value:
+        if dtype.kind == "bool":
+            return self._nonzero(stored)
+        if dtype.kind == "float" and self.storage(dtype) == "u8":
+            return self.make(f"decode_{dtype}", "f32", stored)
+        return stored
+
+    def cast(self, x: Value, dtype: Dtype) -> Value:
+        stored = self.encode(x, dtype)
+        if stored.register == "f32" and dtype != F32:
+            return self.make("rounded", "f32", stored, detail=dtype.name)
+        return self.decode(stored, dtype)
+
+    def _nonzero(self, x: Value) -> Value:
+        return x if x.register == "bool" else self.apply("ne", x, 0.0 if x.register == "f32" else 0)
+
+    def _saturate(self, x: Value, dtype: Dtype) -> Value:
+        low, high = bounds_of(dtype)
+        register = register_for((low, high))
+        if x.register == "f32":
+            x = self.make(f"nearest_{register}", register, x, bounds=bounds_of(I32 if register == "i32" else I64))
+        elif x.register == "bool":
+            x = self.convert(x, "i32")
+        if x.bounds[0] < low:
+            x = self.apply("maximum", x, low)
+        if x.bounds[1] > high:
+            x = self.apply("minimum", x, high)
+        return self.convert(x, register)

@@ -1,0 +1,139 @@
+"""The plans that a recipe gets by default, those worth tuning over, and why there are none."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+
+from ..epilogue.ir import Group, Reduce, in_order
+from ..errors import Unsupported
+from ..recipe.model import Recipe, Size
+from ..runtime.dispatch import Work, geometry
+from ..targets import Backend, Target
+from .blueprint import Blueprint, MisfitError
+from .families import family_of
+from .lower import lower
+from .plan import Plan
+
+_ALTERNATIVES = 3
+_GROUP_SIZES = (2, 4, 8, 16, *range(32, 257, 32))
+_SHARED_BYTES_PER_BLOCK = 1024  # what the driver keeps for itself
+# Compile time grows faster than the code: an epilogue of 70,000 instructions takes minutes.
+_MOST_UNROLLED = 20_000
+
+
+def default_slots(recipe: Recipe, target: Target, backend: Backend) -> list[tuple[Plan, ...]]:
+    """One binary a slot: the first of its plans that passes the gates."""
+    family = family_of(recipe, target)
+    roles = family.roles(recipe, target, backend)
+    slots = [tuple(islice(_compact(recipe, _fitted(recipe, role)), _ALTERNATIVES)) for role in roles]
+    if not any(slots):
+        slots = [tuple(_every_plan(recipe, target, backend)[:_ALTERNATIVES])]
+    distinct = {slot[0]: slot for slot in slots if slot}
+    return [(*slot, *_last_resorts(recipe, slot[-1])) for slot in distinct.values()]
+
+
+def require(recipe: Recipe, target: Target, backend: Backend) -> None:
+    """Raises Unsupported where `default_slots` would, at a fraction of its cost."""
+    if not any(_fitted(recipe, family_of(recipe, target).shapes(recipe, target, backend))):
+        raise _refusal(recipe, target, backend)
+
+
+def candidates(recipe: Recipe, target: Target, backend: Backend, size: Size) -> list[Plan]:
+    """Best first, by the cost model."""
+    return sorted(_every_plan(recipe, target, backend), key=lambda plan: estimated_nanoseconds(recipe, plan, size))
+
+
+def estimated_nanoseconds(recipe: Recipe, plan: Plan, size: Size) -> float:
+    launch, target = blueprint(recipe, plan).launch, plan.target
+    blocks = 2 if 2 * (launch.shared_bytes + _SHARED_BYTES_PER_BLOCK) <= target.shared_bytes else 1
+
+    def resident(cluster: int) -> int:
+        # Clusters past two strand some processors, since one cluster cannot span two groups of them.
+        return blocks * (target.processors if cluster <= 2 else target.processors * 10 // 11) // cluster
+
+    return geometry(launch, Work(size.m, size.n, size.k, size.e, recipe.problem), resident).nanoseconds
+
+
+def admit(recipe: Recipe, plan: Plan) -> None:
+    blueprint(recipe, plan)
+
+
+def blueprint(recipe: Recipe, plan: Plan) -> Blueprint:
+    try:
+        return family_of(recipe, plan.target).blueprint(recipe, plan)
+    except MisfitError as error:
+        problem = f"the plan {plan.label} cannot serve this recipe: {error}"
+        raise Unsupported(recipe.position(""), problem, "Pin another plan, or tune again.") from None
+
+
+def _fitted(recipe: Recipe, shapes: Iterable[Plan]) -> Iterator[Plan]:
+    for shape in shapes:
+        try:
+            yield family_of(recipe, shape.target).fit(recipe, shape)
+        except MisfitError:
+            continue
+
+
+def _compact(recipe: Recipe, plans: Iterable[Plan]) -> Iterator[Plan]:
+    return (plan for plan in plans if blueprint(recipe, plan).unrolled_slots <= _MOST_UNROLLED)
+
+
+def _every_plan(recipe: Recipe, target: Target, backend: Backend) -> list[Plan]:
+    """Where the epilogue is too long in every tile, the tile in which it is shortest."""
+    plans = list(dict.fromkeys(_fitted(recipe, family_of(recipe, target).shapes(recipe, target, backend))))
+    if not plans:
+        raise _refusal(recipe, target, backend)
+    return list(_compact(recipe, plans)) or [min(plans, key=lambda plan: blueprint(recipe, plan).unrolled_slots)]
+
+
+def _last_resorts(recipe: Recipe, plan: Plan) -> list[Plan]:
+    """The compiler has the last word on registers and, in Gluon, on shared memory."""
+    resorts = [replace(plan, may_spill=True)]
+    shallow = replace(resorts[0], stages=max(2, plan.stages // 2))
+    try:
+        admit(recipe, shallow)
+    except Unsupported:
+        return resorts
+    return list(dict.fromkeys([*resorts, shallow]))
+
+
+def _refusal(recipe: Recipe, target: Target, backend: Backend) -> Unsupported:
+    """Blames the first group that no tile holds, together with those before it."""
+    family = family_of(recipe, target)
+    program = lower(recipe, target)
+    shapes = list(family.shapes(recipe, target, backend))
+    widest = (max(shape.tile_m for shape in shapes if not shape.swap), 256 // program.parts)
+    odd_before = False
+    for domain, node in program.origins.items():
+        for axis, span in enumerate(domain):
+            odd = span.numerator.bit_count() > 1
+            if span <= widest[axis] and not (odd and (backend == "gluon" or odd_before or target.family != "wgmma")):
+                odd_before |= odd
+                continue
+            group = _group_behind(recipe, node, axis)
+            covered = f"{span * program.parts} columns" if axis else f"{span} rows"
+            problem = f"no {backend} tile for {target} holds groups that span {covered} of the product"
+            if group is None:
+                return Unsupported(node.position, problem, "Use a smaller group.")
+            legal = [s for s in _GROUP_SIZES if s.bit_count() == 1 and span * s / group.size <= widest[axis]]
+            mend = (
+                f"The nearest size is {min(legal, key=lambda s: abs(s - group.size))}."
+                if legal
+                else "Use fewer levels of groups."
+            )
+            if odd and backend == "gluon" and span <= widest[axis] and "cutedsl" in target.backends:
+                mend += " Gluon serves powers of two only; cutedsl serves more."
+            return Unsupported(recipe.position(f"groups.{group.name}.size"), problem, mend)
+    return Unsupported(
+        recipe.position("epilogue"),
+        f"no {backend} tile for {target} holds this epilogue's groups together",
+        "Use smaller groups, or sizes that are powers of two.",
+    )
+
+
+def _group_behind(recipe: Recipe, node: object, axis: int) -> Group | None:
+    """The largest group that is reduced along an axis, preferring the node's own."""
+    if isinstance(node, Reduce) and node.group.axis == "mn"[axis]:
+        return node.group
+    used = [n.group for n in in_order(recipe.program.results.values()) if isinstance(n, Reduce)] or recipe.groups
+    return max((group for group in used if group.axis == "mn"[axis]), key=lambda group: group.size, default=None)

@@ -1,0 +1,1 @@
+"""What the mma.sync, tcgen05, MFMA and WMMA families share."""

@@ -1,0 +1,84 @@
+"""Which thread holds which element. Everything about groups, from who owns one to how it is reduced, follows."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+from .values import Domain
+
+
+class NoLayoutError(Exception):
+    """Groups of this span would cut across what the threads hold."""
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A thread holds the positions `offset + (the strides of its index's set bits)`, one for each offset."""
+
+    length: int
+    offsets: tuple[int, ...]
+    strides: tuple[tuple[int, int], ...]  # (bit of the thread's index in its team, stride)
+
+    @staticmethod
+    def of(length: int, strides: dict[int, int]) -> "Axis":
+        """Threads take the given powers of two, and registers take all that is left."""
+        taken = sum(strides.values())
+        return Axis(length, tuple(i for i in range(length) if not i & taken), tuple(sorted(strides.items())))
+
+    def at_span(self, span: Fraction) -> "Axis":
+        """One element for every `span` of these. Threads that shared a group now hold copies of it."""
+        if span.numerator == 1:
+            times = span.denominator
+            offsets = tuple(offset * times + i for offset in self.offsets for i in range(times))
+            return Axis(self.length * times, offsets, tuple((bit, stride * times) for bit, stride in self.strides))
+        size = span.numerator
+        even_part = size & -size
+        straddles = size != even_part and any(stride >= even_part for _, stride in self.strides)
+        if span.denominator > 1 or self.length % size or straddles:
+            raise NoLayoutError
+        offsets = tuple(dict.fromkeys(offset // size for offset in self.offsets))
+        return Axis(self.length // size, offsets, tuple((bit, s // size) for bit, s in self.strides if s >= size))
+
+    @property
+    def bits(self) -> set[int]:
+        return {bit for bit, _ in self.strides}
+
+    @property
+    def run(self) -> int:
+        """How many adjacent, aligned elements one thread holds."""
+        return min([self.length & -self.length, *(stride for _, stride in self.strides)])
+
+
+class Layout(NamedTuple):
+    rows: Axis
+    cols: Axis
+
+    def of_domain(self, domain: Domain) -> "Layout":
+        return Layout(self.rows.at_span(domain.rows), self.cols.at_span(domain.cols))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.length, self.cols.length
+
+    @property
+    def registers(self) -> int:
+        return len(self.rows.offsets) * len(self.cols.offsets)
+
+    @property
+    def bits(self) -> set[int]:
+        return self.rows.bits | self.cols.bits
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """Who holds one group."""
+
+    registers: int
+    lanes: int
+    warps: int
+
+    @staticmethod
+    def between(fine: Layout, coarse: Layout, warp_size: int) -> "Sharing":
+        merged = fine.bits - coarse.bits
+        lanes = sum(1 << bit < warp_size for bit in merged)
+        return Sharing(fine.registers // coarse.registers, 1 << lanes, 1 << (len(merged) - lanes))

@@ -1,0 +1,314 @@
+"""From the epilogue IR to the tile program.
+
+A chunked `split` or `join` pairs columns that lie far apart, so no tile could do it in registers. Instead, the wish
+for one chunk is pushed down to the leaves: the accumulator becomes `parts` products with different rows of `b`, and
+inputs and outputs become views of one chunk each.
+"""
+
+import math
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property, lru_cache
+
+from ..dtypes import I32, I64
+from ..epilogue import ir
+from ..epilogue.chunks import PARTS, PIECES
+from ..errors import Unsupported
+from ..recipe.model import Output, Recipe
+from ..targets import Target
+from .arithmetic import Arithmetic, bounds_of, register_for, wrapped
+from .values import ACCUMULATOR, Domain, Piece, Store, Tensor, Value
+
+_INDEX = (0, int(I32.highest) - 1)
+_COMBINERS = {"sum": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}
+
+Wish = tuple[ir.Node, Piece, Domain]
+
+
+@dataclass(frozen=True, eq=False)
+class TileProgram:
+    parts: int
+    stores: tuple[Store, ...]
+    names: Mapping[Value, str]
+    origins: Mapping[Domain, ir.Node]  # a node that needs each domain, for errors
+    moves_rows: bool = False  # a row is stored at its `destination`: where `scatter` says, or not at all
+
+    @cached_property
+    def values(self) -> list[Value]:
+        return ir.in_order(root for store in self.stores for root in (store.value, *store.index))
+
+    @cached_property
+    def domains(self) -> list[Domain]:
+        used = {value.domain for value in self.values if value.domain} | {store.domain for store in self.stores}
+        return sorted(used | {ACCUMULATOR})
+
+    def granule(self, axis: int) -> int:
+        """The fewest accumulator rows, or columns of a part, that hold whole elements of every value."""
+        return math.lcm(*(domain[axis].numerator for domain in self.domains))
+
+
+class _Misfit(Exception):
+    """This number of parts or pieces does not suit a node."""
+
+
+@lru_cache(maxsize=64)
+def lower(recipe: Recipe, target: Target) -> TileProgram:
+    misfit = recipe.position("epilogue")
+    for parts in PARTS:
+        try:
+            return _Lowering(recipe, target, parts).program()
+        except _Misfit as error:
+            misfit = error.args[0]
+    raise Unsupported(
+        misfit,
+        "this value combines columns of the product that no tile holds together",
+        "Give the groups of the splits and joins that meet here the same order, or store the values apart.",
+    )
+
+
+class _Lowering:
+    def __init__(self, recipe: Recipe, target: Target, parts: int) -> None:
+        self.recipe = recipe
+        self.parts = parts
+        self.make = Arithmetic(converts_fp8=target.fp8 and target.vendor == "nvidia")
+        self.done: dict[Wish, Value] = {}
+        self.names: dict[Value, str] = {}
+        self.origins: dict[Domain, ir.Node] = {}
+        exact = [rule for rule in recipe.program.multiples if rule.extent.group == 1]
+        self.n_multiple = math.lcm(*((rule.of * rule.extent.span).numerator for rule in exact))
+
+    def program(self) -> TileProgram:
+        stores = [store for output in self.recipe.outputs for store in self._stores(output)]
+        moves_rows = self.recipe.scatter or self.recipe.problem == "ragged_m"
+        return TileProgram(self.parts, tuple(stores), self.names, self.origins, moves_rows)
+
+    def _stores(self, output: Output) -> list[Store]:
+        node = self.recipe.program.results[output.name]
+        assert node.shape.rows and node.shape.cols
+        for count in PIECES:
+            domain = Domain(node.shape.rows.span, node.shape.cols.span * count / self.parts)
+            pieces = [Piece(number, count) for number in range(count)]
+            try:
+                values = [self._value((node, piece, domain)) for piece in pieces]
+            except _Misfit:
+                continue
+            return [self._store(output, node, *pair, domain) for pair in zip(values, pieces, strict=True)]
+        raise _Misfit(node.position)
+
+    def _store(self, output: Output, node: ir.Node, value: Value, piece: Piece, domain: Domain) -> Store:
+        value = self.make.encode(value, output.dtype)
+        if output.dtype.bits == 4:
+            if piece.of > 1:
+                self._need_whole(node, domain.scaled(1, 2))
+            value, domain = self._pack_pairs(value, domain), domain.scaled(1, 2)
+            self.origins.setdefault(domain, node)
+        index = [self._position(0, domain), self._position(1, domain)]
+        if output.column_major:
+            index.reverse()
+        if self.recipe.problem in ("batched", "ragged_k"):
+            index.insert(0, self._expert())
+        storage = self.make.storage(output.dtype)
+        tensor = Tensor(output.name, output.dtype, storage, len(index), piece, True, output.column_major)
+        return Store(tensor, value, tuple(index), domain)
+
+    def _pack_pairs(self, codes: Value, domain: Domain) -> Value:
+        codes = self._real_only(codes, 1, domain, 2, 0)
+        low, high = (self._moved("member", codes, detail=j, domain=domain.scaled(1, 2)) for j in range(2))
+        return self.make.apply("add", low, self.make.apply("mul", high, 16))
+
+    def _value(self, wish: Wish) -> Value:
+        """Runs `_build` without recursion, since chains may be long."""
+        stack = [(wish, self._build(*wish))]
+        answer: Value | None = None
+        while stack:
+            wish, builder = stack[-1]
+            try:
+                wanted = next(builder) if answer is None else builder.send(answer)
+            except StopIteration as finished:
+                answer = self.done[wish] = finished.value
+                self._record(wish, finished.value)
+                stack.pop()
+                continue
+            if wanted[0].shape.cols is None:
+                wanted = (wanted[0], Piece(), wanted[2])
+            answer = self.done.get(wanted)
+            if answer is None:
+                stack.append((wanted, self._build(*wanted)))
+        assert answer is not None
+        return answer
+
+    def _record(self, wish: Wish, value: Value) -> None:
+        node, _, domain = wish
+        self.origins.setdefault(domain, node)
+        name = node.input.name if isinstance(node, ir.Read) else None
+        if name := self.recipe.program.names.get(node, name):
+            self.names[value] = name
+
+    def _build(self, node: ir.Node, piece: Piece, domain: Domain) -> Generator[Wish, Value, Value]:
+        args = []
+        for wish in self._wishes(node, piece, domain):
+            args.append((yield wish))
+        match node:
+            case ir.Acc():
+                return self._acc(node, piece)
+            case ir.Constant():
+                return self.make.constant({"bool": bool, "int": int, "float": float}[node.kind](node.value))
+            case ir.Read():
+                return self._read(node, args, piece, domain)
+            case ir.Coordinate():
+                return self._coordinate(node, piece, domain)
+            case ir.Pointwise():
+                return self.make.apply(node.op, *args)
+            case ir.Cast():
+                return self.make.cast(args[0], node.dtype)
+            case ir.Reduce():
+                return self._reduce(node, args[0], domain)
+            case ir.Spread():
+                return self._moved("spread", args[0], detail=_axis(node.axis), domain=domain)
+            case ir.Split() | ir.Join() if node.group.chunked:
+                return args[0]
+            case ir.Split():
+                return self._moved("member", args[0], detail=node.member, domain=domain)
+        return self._moved("join", *args, domain=domain)
+
+    def _wishes(self, node: ir.Node, piece: Piece, domain: Domain) -> list[Wish]:
+        """The pieces of its arguments, and their domains, that one piece of a node is made from."""
+        match node:
+            case ir.Reduce():
+                if node.group.axis == "n" and piece.of > 1:
+                    self._need_whole(node, domain)
+                domain = domain.scaled(_axis(node.group.axis), Fraction(1, node.group.size))
+            case ir.Spread():
+                domain = domain.scaled(_axis(node.axis), node.times)
+                if node.axis == "n" and piece.of > 1:
+                    self._need_whole(node, domain)
+            case ir.Split() if node.group.chunked:
+                piece = Piece(node.member * piece.of + piece.number, piece.of * node.group.size)
+            case ir.Split():
+                domain = domain.scaled(1, Fraction(1, node.group.size))
+            case ir.Join() if node.group.chunked:
+                each = piece.of // node.group.size
+                if not each:
+                    raise _Misfit(node.position)
+                return [(node.args[piece.number // each], Piece(piece.number % each, each), domain)]
+            case ir.Join():
+                domain = domain.scaled(1, node.group.size)
+                if piece.of > 1:
+                    self._need_whole(node, domain)
+        return [(arg, piece, domain) for arg in node.args]
+
+    def _whole(self, domain: Domain) -> bool:
+        """Whether every call's N gives this domain's last column in full."""
+        return (self.n_multiple / (domain.cols * self.parts)).denominator == 1
+
+    def _need_whole(self, node: ir.Node, domain: Domain) -> None:
+        """A group, or a packed pair, must not lie across two pieces."""
+        if not self._whole(domain):
+            raise _Misfit(node.position)
+
+    def _acc(self, node: ir.Node, piece: Piece) -> Value:
+        if piece.of != self.parts or not self._whole(ACCUMULATOR):
+            raise _Misfit(node.position)
+        if node.kind == "int":
+            return self.make.make("acc", "i32", detail=piece.number, domain=ACCUMULATOR, bounds=bounds_of(I32))
+        return self.make.make("acc", "f32", detail=piece.number, domain=ACCUMULATOR)
+
+    def _expert(self) -> Value:
+        return self.make.make("expert", "i32", bounds=_INDEX)
+
+    def _position(self, axis: int, domain: Domain) -> Value:
+        return self.make.make(
+            "position", "i32", detail=axis, domain=domain, varies=(not axis, bool(axis)), bounds=_INDEX
+        )
+
+    def _count(self, axis: int, domain: Domain) -> Value:
+        """How many rows, or columns of one piece, the problem has in a domain."""
+        size = self.make.make("size", "i32", detail="mn"[axis], bounds=(1, int(I32.highest)))
+        span = domain[axis] * (self.parts if axis else 1)
+        if span.denominator > 1:
+            # The runtime refuses a tensor whose extent passes 32 bits.
+            factor = self.make.constant(span.denominator)
+            size = self.make.make("mul", "i32", size, factor, bounds=size.bounds)
+        if span.numerator == 1:
+            return size
+        return self.make.apply("add", self.make.apply("floordiv", self.make.apply("sub", size, 1), span.numerator), 1)
+
+    def _coordinate(self, node: ir.Coordinate, piece: Piece, domain: Domain) -> Value:
+        position = self._position(_axis(node.axis), domain)
+        if node.axis == "m" or piece.number == 0:
+            return position
+        return self.make.apply("add", position, self.make.apply("mul", self._count(1, domain), piece.number))
+
+    def _read(self, node: ir.Read, index: list[Value], piece: Piece, domain: Domain) -> Value:
+        source = node.input
+        if source.dtype is None:
+            return self.make.make("number", "f32", detail=source.name)
+        if source.dtype.bits < 8:
+            raise Unsupported(node.position, f"an input cannot be {source.dtype}", "Pass it as i8 or e4m3.")
+        if not source.table:
+            extents = (source.shape.rows, source.shape.cols)
+            index = [self._position(axis, domain) for axis, extent in enumerate(extents) if extent]
+        if source.per_expert:
+            index = [self._expert(), *index]
+        piece = piece if source.shape.cols else Piece()
+        tensor = Tensor(source.name, source.dtype, self.make.storage(source.dtype), len(index), piece)
+        return self.make.decode(self._stored(tensor, index), source.dtype)
+
+    def _stored(self, tensor: Tensor, index: list[Value]) -> Value:
+        dtype = tensor.dtype
+        if dtype.kind == "float" and tensor.storage != "u8":
+            return self.make.make("read", "f32", *index, detail=tensor)
+        bounds = (0, 255) if tensor.storage == "u8" else bounds_of(dtype)
+        return self.make.make("read", register_for(bounds), *index, detail=tensor, bounds=bounds)
+
+    def _moved(self, op: str, *args: Value, domain: Domain, detail: object = None) -> Value:
+        """A structural op that only moves values."""
+        if op != "join" and not args[0].domain:
+            return args[0]
+        if args[0].register == "bool":
+            integers = (self.make.convert(arg, "i32") for arg in args)
+            return self.make.apply("ne", self._moved(op, *integers, domain=domain, detail=detail), 0)
+        register = "i64" if any(arg.register == "i64" for arg in args) else args[0].register
+        bounds = (min(arg.bounds[0] for arg in args), max(arg.bounds[1] for arg in args))
+        args = tuple(self.make.convert(arg, register) for arg in args)
+        return self.make.make(op, register, *args, detail=detail, domain=domain, bounds=bounds)
+
+    def _real_only(self, x: Value, axis: int, domain: Domain, size: int, padding: float) -> Value:
+        """`x`, with `padding` past the problem's edge, where a group of `size` could see it."""
+        varies = (not axis, bool(axis))
+        real = self.make.make("is_real", "bool", self._count(axis, domain), detail=axis, domain=domain, varies=varies)
+        # With no mask, a value that is the same everywhere would have no domain to be reduced from.
+        if axis and x.domain and self._whole(domain.scaled(1, size)):
+            return x
+        return self.make.apply("where", real, x, padding)
+
+    def _reduce(self, node: ir.Reduce, x: Value, domain: Domain) -> Value:
+        make, axis, size = self.make, _axis(node.group.axis), node.group.size
+        source = domain.scaled(axis, Fraction(1, size))
+        op = {"mean": "sum", "logsumexp": "amax"}.get(node.op, node.op)
+        low, high = (-math.inf, math.inf) if x.register == "f32" else x.bounds
+        padding = {"sum": 0, "prod": 1, "amax": low, "amin": high}[op]
+        x = self._real_only(x, axis, source, size, float(padding) if x.register == "f32" else padding)
+        result = self._combine(op, x, axis, size, domain)
+        if node.op == "mean":
+            before = make.apply("mul", self._position(axis, domain), size)
+            real = make.apply("minimum", make.apply("sub", self._count(axis, source), before), size)
+            return make.apply("div", result, make.convert(real, "f32"))
+        if node.op == "logsumexp":
+            peak = make.apply("where", make.apply("eq", make.apply("abs", result), math.inf), 0.0, result)
+            shifted = make.apply("sub", x, self._moved("spread", peak, detail=axis, domain=source))
+            total = self._combine("sum", make.apply("exp", shifted), axis, size, domain)
+            return make.apply("add", make.apply("log", total), peak)
+        return result
+
+    def _combine(self, op: str, x: Value, axis: int, size: int, domain: Domain) -> Value:
+        bounds = x.bounds
+        if x.register != "f32" and op in ("sum", "prod"):
+            bounds = wrapped((size * min(0, bounds[0]), size * max(0, bounds[1]))) if op == "sum" else bounds_of(I64)
+            x = self.make.convert(x, "i64") if register_for(bounds) == "i64" else x
+        return self.make.make("reduce", x.register, x, detail=(axis, _COMBINERS[op]), domain=domain, bounds=bounds)
+
+
+def _axis(name: ir.Axis) -> int:
+    return "mn".index(name)

@@ -1,0 +1,112 @@
+"""The tile program: an epilogue as one block computes it, on one slice of one tile."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, Literal, NamedTuple
+
+from ..dtypes import Dtype
+
+Register = Literal["bool", "i32", "i64", "f32"]
+
+STRUCTURAL = ("reduce", "spread", "member", "join")  # the ops that move values between domains
+
+
+class Domain(NamedTuple):
+    """How many of the accumulator's rows, and of one part's columns, an element stands for."""
+
+    rows: Fraction
+    cols: Fraction
+
+    def scaled(self, axis: int, factor: Fraction | int) -> "Domain":
+        return Domain(self.rows, self.cols * factor) if axis else Domain(self.rows * factor, self.cols)
+
+
+ACCUMULATOR = Domain(Fraction(1), Fraction(1))
+
+
+class Piece(NamedTuple):
+    """Chunk `number` of a value whose columns are cut into `of` equal runs."""
+
+    number: int = 0
+    of: int = 1
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A piece of an argument or output."""
+
+    name: str
+    dtype: Dtype
+    storage: str  # its dtype's name where an instruction converts that, else "u8"
+    rank: int
+    piece: Piece = Piece()  # noqa: RUF009
+    written: bool = False
+    transposed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """
+    | op                 | detail           | args                         |
+    |--------------------|------------------|------------------------------|
+    | acc                | which part       |                              |
+    | constant           | its value        |                              |
+    | number             | an input's name  |                              |
+    | size               | "m" or "n"       |                              |
+    | expert             |                  |                              |
+    | position           | the axis, 0 or 1 |                              |
+    | is_real            | the axis         | how many positions are real  |
+    | read               | a Tensor         | one index for each dimension |
+    | reduce             | (axis, combiner) | the value                    |
+    | spread             | the axis         | the value                    |
+    | member             | which member     | an interleaved value         |
+    | join               |                  | the members                  |
+    | rounded            | a storage format | the value                    |
+    | any other function |                  | its arguments                |
+    """
+
+    op: str
+    register: Register
+    args: tuple["Value", ...] = ()
+    detail: Any = None
+    domain: Domain | None = None  # None where the whole tile has one value
+    varies: tuple[bool, bool] = (False, False)
+    bounds: tuple[int, int] = (0, 0)  # of an integer
+
+    @property
+    def is_constant(self) -> bool:
+        return self.op == "constant"
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    tensor: Tensor
+    value: Value
+    index: tuple[Value, ...]  # an element whose index is out of range is dropped
+    domain: Domain
+
+
+class Values:
+    """Makes values, so that equal ones are the same object."""
+
+    def __init__(self) -> None:
+        self._made: dict[Hashable, Value] = {}
+
+    def make(
+        self,
+        op: str,
+        register: Register,
+        *args: Value,
+        detail: Any = None,
+        domain: Domain | None = None,
+        varies: tuple[bool, bool] = (True, True),
+        bounds: tuple[int, int] = (0, 0),
+    ) -> Value:
+        """Without a `domain`, the value is pointwise: it varies as its arguments do."""
+        if domain is None:
+            domain = next((arg.domain for arg in args if arg.domain), None)
+            varies = (any(arg.varies[0] for arg in args), any(arg.varies[1] for arg in args))
+        # repr tells 0.0 from -0.0, and makes NaN equal to itself.
+        key = (op, register, args, repr(detail) if op == "constant" else detail, domain)
+        return self._made.setdefault(key, Value(op, register, args, detail, domain, varies, bounds))

@@ -1,0 +1,50 @@
+"""The real compilers: the sample recipes build, and the lane analysis shows in the instructions."""
+
+import re
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from gemmforge.build import toolchain
+from gemmforge.build.options import Options
+from gemmforge.build.pipeline import Slot, fill
+from gemmforge.build.store import Built
+from gemmforge.plan.candidates import default_slots
+from gemmforge.plan.plan import Plan
+from gemmforge.recipe.load import find_recipe_files, load_recipes
+from gemmforge.targets import BACKENDS, TARGETS
+from tests.support.inline import inline, tensor
+
+HOPPER = TARGETS["sm_90a"]
+SAMPLES = find_recipe_files([Path(__file__).parents[1] / "recipes" / "good"])
+
+
+def compiled(recipe, plans, folder):
+    [built] = fill([Slot(recipe, plans)], Options(folder, jobs=1))
+    assert isinstance(built, Built), str(built)
+    return built
+
+
+@pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.stem)
+def test_a_sample_recipe_builds(path, tmp_path):
+    """One slot of each, and the backends by turns. test_source.py renders the others."""
+    recipe, turn = load_recipes(path)[-1], SAMPLES.index(path)
+    built = compiled(recipe, default_slots(recipe, HOPPER, BACKENDS[turn % 2])[-1 - turn % 3], tmp_path)
+    assert built.image.startswith(b"\x7fELF") and not built.resources["spilled_bytes"]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_contiguous_reads_are_wide_loads(backend, tmp_path):
+    """Each table has another element size, so an instruction's width tells whose load it is."""
+    recipe = inline(
+        "out = acc + along[col(acc) % 64] + strided[3 * col(acc)] + shared[col(acc) // 8]",
+        inputs={"along": tensor("f32", 64), "strided": tensor("bf16", "any"), "shared": tensor("i8", "any")},
+    )
+    built = compiled(recipe, (Plan(HOPPER, backend, 64, 32, 64, 2, 4, slice_n=32, prefetch=0, buffers=1),), tmp_path)
+    listing = subprocess.check_output([toolchain.nvidia_tool("nvdisasm"), "--no-dataflow", built.binary], text=True)
+    widths = Counter(re.findall(r"\bLDG\.E(?:\.[US]?(\d+))?", listing))
+    # A thread holds 4 pairs of columns: one load for each pair of `along`, and for each element of `strided`.
+    assert set(widths) == {"64", "16", "8"}, widths
+    assert widths["64"] % 4 == 0 and widths["16"] == 2 * widths["64"] and widths["8"] <= widths["64"], widths

@@ -1,0 +1,25 @@
+"""Seeded random recipes on Hopper, in the simulator. tests/gpu runs the same seeds, and many more, on the card."""
+
+import pytest
+
+from gemmforge.backends.render import render
+from gemmforge.simulator import simulated_function
+from gemmforge.targets import BACKENDS, TARGETS
+from gemmforge.verify import check_function
+from tests.support.samples import random_slot
+
+HOPPER = TARGETS["sm_90a"]
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 4, 11, 13])
+def test_the_source_agrees_with_the_reference(seed):
+    slot = random_slot(seed, HOPPER, "gluon")
+    function = simulated_function(slot.recipe, plan := slot.plans[0])
+    verdict = check_function(slot.recipe, function, function.binaries[0].launch, "cpu", "tiny", plan.stages)
+    assert verdict.ok, f"{plan.label}: {verdict}\n{slot.recipe.text}"
+
+
+def test_no_valid_recipe_is_refused():
+    for seed in range(60):
+        slot = random_slot(seed, HOPPER, BACKENDS[seed % 2])
+        assert "def kernel(" in render(slot.recipe, slot.plans[0]).text
