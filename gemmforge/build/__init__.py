@@ -1,0 +1,1 @@
+"""From recipes to checked binaries in an output folder."""

@@ -1,0 +1,123 @@
+"""Building recipes. On a host with no compiler, all of this only reads the output folder."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from ..plan.plan import Plan
+from ..plan.tables import Entry, read_tuning
+from ..recipe.model import Recipe
+from ..recipe.serial import fingerprint
+from ..targets import Backend, Target
+from . import toolchain
+from .index import Index, Page
+from .options import Options
+from .pipeline import Slot, fill
+from .select import Targets, notes_of, select_all, slots_of
+from .store import Built, Failed, Store
+
+_DEFAULTS = Options()
+
+
+@dataclass
+class Outcome:
+    kernels: list[Built]
+    failures: list[Failed]
+    notes: list[str]
+
+
+@dataclass
+class _Part:
+    """One recipe, target and backend: its kernels if the index knows them, or else the slots to fill."""
+
+    key: str
+    tuned: Sequence[Entry]  # of every backend
+    notes: list[str]
+    kernels: list[Built] = field(default_factory=list)
+    slots: list[Slot] = field(default_factory=list)
+
+
+def build(
+    recipes: Sequence[Recipe],
+    targets: Targets = (),
+    backends: Sequence[Backend] = (),
+    options: Options = _DEFAULTS,
+    *,
+    prune: bool = False,
+) -> Outcome:
+    """Any RecipeError comes before anything is written. `prune` removes the kernels that this build does not use."""
+    store, index = Store(options.out), Index(options.out)
+
+    def serve(recipe: Recipe, target: Target, backend: Backend) -> _Part:
+        tuned = read_tuning(recipe, target).entries
+        key = index.key(recipe, [entry.plan for entry in tuned])
+        # Only filling slots tells which rejected plans are still worth remembering.
+        page = None if prune else index.read(recipe, target, backend, key)
+        if page and (kernels := _recall(recipe, page, store)):
+            return _Part(key, tuned, page.notes, kernels)
+        planned = slots_of(recipe, target, backend)
+        return _Part(key, tuned, planned.notes, slots=[Slot(recipe, plans) for plans in planned.slots])
+
+    selections = select_all(recipes, targets, backends, serve)
+    slots = [slot for selection in selections for part in selection.served.values() for slot in part.slots]
+    failures = [result for result in fill(slots, options) if isinstance(result, Failed)]
+    outcome = Outcome([], failures, notes_of(selections))
+
+    indexable = bool(slots) and index.is_current()
+    for selection in selections:
+        for (target, backend), part in selection.served.items():
+            part.kernels += [slot.outcome for slot in part.slots if isinstance(slot.outcome, Built)]
+            outcome.kernels += _with_tuning(part)
+            lines = [slot.line for slot in part.slots if slot.line]
+            if indexable and lines and len(lines) == len(part.slots):
+                with contextlib.suppress(OSError):  # a read-only copy works without its index
+                    index.write(selection.recipe, target, backend, part.key, Page(lines, part.notes))
+    outcome.notes += filter(None, map(_slowness, outcome.kernels))
+
+    if prune and not outcome.failures:
+        removed = store.prune({folder for slot in slots for folder in slot.folders})
+        outcome.notes.append(f"removed {removed} unused kernel{'s' * (removed != 1)} from {store.out}")
+    return outcome
+
+
+def build_plans(plans: Iterable[tuple[Recipe, Plan]], options: Options = _DEFAULTS) -> list[Built | Failed]:
+    """Exactly these plans, with a result for each, in order."""
+    return fill([Slot(recipe, (plan,)) for recipe, plan in plans], options)
+
+
+def build_proxies(kernels: Iterable[Built], host: Target, options: Options = _DEFAULTS) -> list[Built | Failed]:
+    """The source of each, compiled for another GPU, with a result for each, in order."""
+    # A proxy only has to be right, so it may spill where the binary that it stands for does not.
+    tries = ((built, (built.plan, dataclasses.replace(built.plan, may_spill=True))) for built in kernels)
+    return fill([Slot(built.recipe, plans, host) for built, plans in tries], options)
+
+
+def can_proxy(target: Target, host: Target) -> bool:
+    """Every later NVIDIA GPU still has the instructions of the mma.sync family."""
+    return target != host and target.family == "mma_sync" and host.vendor == "nvidia"
+
+
+def _slowness(built: Built) -> str | None:
+    """What the gates let pass in a last resort."""
+    if spilled := built.resources["spilled_bytes"]:
+        return f"{built.name} may be slow: it spills {spilled} bytes of registers a thread"
+    return f"{built.name} may be slow: ptxas serialized its wgmmas" if built.resources["serialized_mma"] else None
+
+
+def _recall(recipe: Recipe, page: Page, store: Store) -> list[Built]:
+    """All of a page's kernels, or none."""
+    meaning, kernels = fingerprint(recipe), []
+    for line in page.lines:
+        record = store.find(recipe, line.plan, line.key)
+        if record is None or toolchain.version_for(line.plan) not in (None, line.compiler):
+            return []
+        kernels.append(store.built(recipe, meaning, line.plan, record, line.cost, cached=True))
+    return kernels
+
+
+def _with_tuning(part: _Part) -> Iterable[Built]:
+    """Each distinct kernel, with its entries."""
+    for built in {built.plan: built for built in part.kernels}.values():
+        ranks = tuple(rank for rank, entry in enumerate(part.tuned) if entry.plan == built.plan)
+        yield dataclasses.replace(built, tuned=tuple(part.tuned[rank] for rank in ranks), ranks=ranks)

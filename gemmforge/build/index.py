@@ -1,0 +1,92 @@
+"""The first level of the cache: from a recipe straight to its kernels, with no planning or rendering.
+
+Its key is coarse on purpose, and covers every file that could play a part. A miss costs only a render, after which
+the store's key decides exactly what is compiled.
+"""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import paths
+from ..plan.plan import Plan
+from ..plan.tables import plan_from_json, plan_to_json
+from ..recipe import serial
+from ..recipe.model import Recipe
+from ..runtime.launch import Cost
+from ..targets import Backend, Target
+from .files import digest, seal, sha256, unseal, write_atomically
+
+_FORMAT = 1
+# Folders of code and templates that no kernel's source depends on. The order of imports keeps this true.
+_UNRELATED = {"__pycache__", "bench", "cli", "oracle", "package", "simulator", "tune", "verify"}
+_UNRELATED |= {"project", "report", "wheel"}
+
+
+@dataclass(frozen=True)
+class Line:
+    plan: Plan
+    key: str  # in the store
+    cost: Cost
+    compiler: str  # another version may let an earlier plan of the slot pass the gates
+
+
+@dataclass(frozen=True)
+class Page:
+    """All kernels of one recipe, target and backend."""
+
+    lines: list[Line]
+    notes: list[str]
+
+
+def _tree_digest(root: Path, suffix: str = "") -> str:
+    hashes = {}
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = [name for name in subfolders if name not in _UNRELATED]
+        for path in (Path(folder, name) for name in names if name.endswith(suffix) and name[0] != "."):
+            hashes[str(path.relative_to(root))] = sha256(path.read_bytes())
+    return digest(hashes)
+
+
+def _sources() -> list[str]:
+    return [_tree_digest(paths.PACKAGE, ".py"), _tree_digest(paths.TEMPLATES)]
+
+
+# A long-lived process goes on running the code that it imported, whatever happens to the files.
+_IMPORTED = _tree_digest(paths.PACKAGE, ".py")
+
+
+class Index:
+    def __init__(self, out: Path) -> None:
+        self._folder = out / "index"
+        self._sources = _sources()
+
+    def key(self, recipe: Recipe, tuned: Sequence[Plan]) -> str:
+        return digest(_IMPORTED, self._sources, serial.to_json(recipe), [plan_to_json(plan) for plan in tuned])
+
+    def read(self, recipe: Recipe, target: Target, backend: Backend, key: str) -> Page | None:
+        content = unseal(self._path(recipe, target, backend), _FORMAT)
+        if content is None or content["key"] != key:
+            return None
+        lines = [
+            Line(plan_from_json(line["plan"], target), line["key"], Cost(**line["cost"]), line["compiler"])
+            for line in content["lines"]
+        ]
+        return Page(lines, content["notes"])
+
+    def write(self, recipe: Recipe, target: Target, backend: Backend, key: str, page: Page) -> None:
+        lines = [
+            {**vars(line), "plan": plan_to_json(line.plan), "cost": dataclasses.asdict(line.cost)}
+            for line in page.lines
+        ]
+        content = {"key": key, "lines": lines, "notes": page.notes}
+        write_atomically(self._path(recipe, target, backend), seal(content, _FORMAT))
+
+    def is_current(self) -> bool:
+        """False if a file was edited during the build, which may then have rendered from either version."""
+        return _sources() == self._sources
+
+    def _path(self, recipe: Recipe, target: Target, backend: Backend) -> Path:
+        return self._folder / recipe.name / f"{target}-{backend}.json"

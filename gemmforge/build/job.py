@@ -1,0 +1,53 @@
+"""One compile. Jobs and their products hold text and bytes, never paths, so workers need no shared disk."""
+
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..plan.plan import Plan
+from ..runtime.launch import Launch
+from .facts import Facts, cubin_facts, hsaco_facts
+from .options import Limits
+
+if TYPE_CHECKING:
+    from ..backends.render import Source
+
+
+@dataclass(frozen=True)
+class Job:
+    source: "Source"
+    plan: Plan
+    driver: str  # the module that runs the compiler
+    driver_digest: str
+    compiler: str | None  # the version that it must be compiled with; None for any that works
+    limits: Limits
+
+
+@dataclass(frozen=True)
+class Product:
+    image: bytes
+    launch: Launch
+    facts: Facts
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A product, or else a problem."""
+
+    product: Product | None = None
+    problem: str = ""
+    log: str = ""
+    compiler: str = ""
+
+
+def compile_here(job: Job, folder: Path) -> Product:
+    """In this process, which a compiler may abort."""
+    path = folder / "kernel.py"
+    path.write_bytes(job.source.text.encode())
+    compiled = importlib.import_module(job.driver).compile_source(path, job.source, job.plan)
+    if job.plan.target.vendor == "amd":
+        facts = hsaco_facts(compiled.assembly, job.source.instructions)
+    else:
+        facts = cubin_facts(compiled.image, job.source.instructions)
+    return Product(bytes(compiled.image), compiled.launch, facts)

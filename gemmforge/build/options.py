@@ -1,0 +1,21 @@
+"""Where and how a build runs. None of this changes what it makes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Of one compile, with the tools that it starts."""
+
+    seconds: float = 300
+    memory_bytes: int = 2 * 10**9
+
+
+@dataclass(frozen=True)
+class Options:
+    out: Path = Path("out")
+    jobs: int | None = None  # one a core, unless given
+    scheduler: str | None = None  # a Dask scheduler's address
+    progress: bool = False
+    limits: Limits = Limits()

@@ -1,0 +1,173 @@
+"""Fills slots: render, look in the store, compile, judge, and on an objection try the slot's next plan."""
+
+import contextlib
+import dataclasses
+import queue
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import RecipeError
+from ..plan.plan import Plan
+from ..recipe.model import Recipe
+from ..recipe.serial import fingerprint
+from ..targets import Target
+from . import toolchain
+from .executors import executor
+from .gates import objections
+from .index import Line
+from .job import Attempt, Job
+from .options import Options
+from .progress import progress_bar
+from .store import Built, Failed, Record, Store, source_key
+from .worker import run_job, stop_servers
+
+if TYPE_CHECKING:
+    from ..backends.render import Source
+
+
+@dataclass
+class Slot:
+    """Room for one binary. Its plans are alternatives, and the first that passes the gates is kept."""
+
+    recipe: Recipe
+    plans: tuple[Plan, ...]
+    host: Target | None = None  # compile the source for this target, in place of the plan's
+    # Filled in by `fill`.
+    outcome: Built | Failed | None = None
+    line: Line | None = None
+    rejected: list[str] = field(default_factory=list)
+    folders: list[Path] = field(default_factory=list)  # all that it used of the store
+
+
+@dataclass(frozen=True)
+class _Try:
+    slot: Slot
+    plan: Plan
+    source: "Source"
+    key: str
+
+
+def fill(slots: Sequence[Slot], options: Options) -> list[Built | Failed]:
+    if slots:
+        with contextlib.ExitStack() as stack:
+            advance = stack.enter_context(progress_bar("Building", len(slots), options.progress))
+            _Pipeline(options, stack, advance).run(slots)
+    return [slot.outcome for slot in slots if slot.outcome]
+
+
+def render(recipe: Recipe, plan: Plan) -> "Source":
+    from ..backends import render  # not needed when nothing has changed
+
+    return render.render(recipe, plan)
+
+
+class _Pipeline:
+    def __init__(self, options: Options, stack: contextlib.ExitStack, advance: Callable[[], None]) -> None:
+        self.options = options
+        self.stack = stack
+        self.advance = advance
+        self.store = Store(options.out)
+        self.pool: Executor | None = None
+        self.waiting: dict[tuple[str, str], list[_Try]] = {}  # slots may share a plan, which is compiled once
+        self.finished: queue.SimpleQueue[tuple[_Try, Future[Attempt]]] = queue.SimpleQueue()
+        self.compiled: set[str] = set()
+
+    def run(self, slots: Sequence[Slot]) -> None:
+        for slot in slots:
+            self._try_next(slot)
+            while not self.finished.empty():
+                self._collect(*self.finished.get())
+        while self.waiting:
+            self._collect(*self.finished.get())
+
+    def _try_next(self, slot: Slot) -> None:
+        plan = slot.plans[len(slot.rejected)]
+        try:
+            source = render(slot.recipe, plan)
+        except RecipeError as error:
+            return self._finish(slot, Failed(slot.recipe, plan, str(error)))
+        except Exception as error:
+            log = self.store.add_failure(slot.recipe, plan, "render", "", traceback.format_exc())
+            slot.folders.append(log.parent)
+            problem = f"it did not render: {type(error).__name__}: {error}"
+            return self._finish(slot, Failed(slot.recipe, plan, problem, log))
+
+        plan = dataclasses.replace(plan, target=slot.host or plan.target)
+        this = _Try(slot, plan, source, source_key(source, plan))
+        if record := self.store.find(slot.recipe, plan, this.key):
+            self._judge(this, record)
+        elif toolchain.compiler_version(plan.backend) or self.options.scheduler:
+            self._submit(this)
+        else:
+            self._finish(slot, Failed(slot.recipe, plan, self._why_missing(this)))
+
+    def _submit(self, this: _Try) -> None:
+        sharers = self.waiting.setdefault((this.slot.recipe.name, this.key), [])
+        sharers.append(this)
+        if len(sharers) == 1:
+            self.pool = self.pool or self.stack.enter_context(self._executor())
+            version = toolchain.version_for(this.plan)
+            job = Job(this.source, this.plan, toolchain.DRIVER, toolchain.driver_digest(), version, self.options.limits)
+            self.pool.submit(run_job, job).add_done_callback(lambda future: self.finished.put((this, future)))
+
+    @contextlib.contextmanager
+    def _executor(self) -> Iterator[Executor]:
+        try:
+            with executor(self.options.jobs, self.options.scheduler) as pool:
+                yield pool
+        except KeyboardInterrupt:
+            stop_servers()
+            raise
+
+    def _collect(self, first: _Try, future: Future[Attempt]) -> None:
+        try:
+            attempt = future.result()
+        except Exception as error:  # such as a cluster that lost its workers
+            attempt = Attempt(problem=f"its job was lost: {type(error).__name__}: {error}", log=traceback.format_exc())
+        place = (first.slot.recipe, first.plan, first.key, first.source.text)
+        sharers = self.waiting.pop((first.slot.recipe.name, first.key))
+        if attempt.product:
+            record = self.store.add(*place, attempt)
+            self.compiled.add(first.key)
+            for this in sharers:
+                self._judge(this, record)
+        else:
+            # No fallback here: what a build holds must not hang on a time-out, nor hide a broken template.
+            log = self.store.add_failure(*place, f"{attempt.log}\n{attempt.problem}\n".lstrip())
+            for this in sharers:
+                this.slot.folders.append(log.parent)
+                self._finish(this.slot, Failed(this.slot.recipe, this.plan, attempt.problem, log))
+
+    def _judge(self, this: _Try, record: Record) -> None:
+        slot, recipe, plan, cost = this.slot, this.slot.recipe, this.plan, this.source.launch.cost
+        slot.folders.append(record.folder)
+        reasons = "; ".join(objections(record.facts, plan, record.launch))
+        if not reasons:
+            slot.line = Line(plan, this.key, cost, record.compiler)
+            cached = this.key not in self.compiled
+            return self._finish(slot, self.store.built(recipe, fingerprint(recipe), plan, record, cost, cached))
+        slot.rejected.append(f"{plan.label}: {reasons}")
+        if len(slot.rejected) < len(slot.plans):
+            return self._try_next(slot)
+        if len(slot.plans) > 1:
+            reasons = "\n    ".join(["no plan passes the gates", *slot.rejected])
+        self._finish(slot, Failed(recipe, plan, reasons, record.log))
+
+    def _finish(self, slot: Slot, outcome: Built | Failed) -> None:
+        slot.outcome = outcome
+        self.advance()
+
+    def _why_missing(self, this: _Try) -> str:
+        folder = self.store.folder(this.slot.recipe, this.plan, this.key)
+        if folder.exists():
+            state = f"{folder} is damaged"
+        elif any(folder.parent.glob(f"{this.plan.target}-{this.plan.backend}-{this.plan.label}-*")):
+            state = f"{self.store.out} is stale: the recipe, the templates or gemmforge changed after it was built"
+        else:
+            state = f"it is not in {self.store.out}"
+        compiler = toolchain.COMPILERS[this.plan.backend].requirement
+        return f"{state}, and this host has no {compiler}. Install that, or build elsewhere and copy the folder here."

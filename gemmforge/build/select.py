@@ -1,0 +1,158 @@
+"""Which of a recipe's targets and backends to build. What is named must be served; what is implied may be left out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, Literal, Protocol, TypeVar
+
+from ..errors import RecipeError, Unsupported, suggest
+from ..plan.plan import Plan
+from ..plan.tables import read_tuning
+from ..recipe.model import Recipe, Wanted
+from ..targets import BACKENDS, DEFAULT_TARGET, TARGETS, Backend, Target, find_target
+from . import device
+
+
+class _Noted(Protocol):
+    notes: list[str]
+
+
+T = TypeVar("T", bound=_Noted)
+# Empty for the default: the local GPU, else sm_90a, else the recipe's first.
+Targets = Sequence[Target | Literal["all"]]
+Serve = Callable[[Recipe, Target, Backend], T]
+
+
+@dataclass
+class Planned:
+    slots: list[tuple[Plan, ...]]  # one binary each, from the first of its plans that passes the gates
+    notes: list[str]
+
+    @property
+    def first_choices(self) -> list[Plan]:
+        return list(dict.fromkeys(plans[0] for plans in self.slots))
+
+
+@dataclass
+class Selection(Generic[T]):
+    recipe: Recipe
+    served: dict[tuple[Target, Backend], T] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    obstacle: RecipeError | None = None  # why nothing is served
+
+
+def target_named(spelling: str) -> Target:
+    if target := find_target(spelling):
+        return target
+    raise ValueError(f'There is no target "{spelling}". {suggest(spelling.lower(), TARGETS)}')
+
+
+def backend_named(spelling: str) -> Backend:
+    for backend in BACKENDS:
+        if backend == spelling.strip().lower():
+            return backend
+    raise ValueError(f'There is no backend "{spelling}". {suggest(spelling.lower(), BACKENDS)}')
+
+
+def slots_of(recipe: Recipe, target: Target, backend: Backend) -> Planned:
+    """The planner's slots, then one for each tuned plan."""
+    from ..plan import candidates  # not needed when nothing has changed
+
+    slots = candidates.default_slots(recipe, target, backend)
+    tuning = read_tuning(recipe, target, candidates.admit)
+    tuned = dict.fromkeys(entry.plan for entry in tuning.entries if entry.plan.backend == backend)
+    return Planned([*slots, *((plan,) for plan in tuned)], list(tuning.notes))
+
+
+def servable(recipe: Recipe, target: Target, backend: Backend) -> Planned:
+    """Refuses what `slots_of` refuses, sooner, by stopping at the first plan that fits. It gives no slots."""
+    from ..plan import candidates
+
+    candidates.require(recipe, target, backend)
+    return Planned([], list(read_tuning(recipe, target, candidates.admit).notes))
+
+
+def select(recipe: Recipe, targets: Targets = (), backends: Sequence[Backend] = ()) -> Selection[Planned]:
+    return select_all([recipe], targets, backends, slots_of)[0]
+
+
+def select_all(
+    recipes: Sequence[Recipe], targets: Targets, backends: Sequence[Backend], serve: Serve[T]
+) -> list[Selection[T]]:
+    """`serve` raises Unsupported for what it cannot serve."""
+    selections = [select_one(recipe, targets, backends, serve) for recipe in recipes]
+    require_any(selections)
+    return selections
+
+
+def require_any(selections: Sequence[Selection[T]]) -> None:
+    """One recipe may be left out of a call, but not all."""
+    obstacles = [selection.obstacle for selection in selections if selection.obstacle]
+    if obstacles and len(obstacles) == len(selections):
+        raise obstacles[0]
+
+
+def notes_of(selections: Sequence[Selection[T]]) -> list[str]:
+    notes = []
+    for selection in selections:
+        notes += [*selection.notes, *(note for part in selection.served.values() for note in part.notes)]
+    return list(dict.fromkeys(notes))
+
+
+def select_one(recipe: Recipe, targets: Targets, backends: Sequence[Backend], serve: Serve[T]) -> Selection[T]:
+    selection: Selection[T] = Selection(recipe)
+    offers: dict[Target, list[Wanted]] = {}
+    for wanted in recipe.wanted:
+        if not backends or wanted.backend in backends:
+            offers.setdefault(wanted.target, []).append(wanted)
+
+    refusals: list[Unsupported] = []
+    for target in _order(list(offers), targets):
+        refused = {}
+        for wanted in offers[target]:
+            named = wanted.target_named or target in targets
+            try:
+                selection.served[target, wanted.backend] = serve(recipe, target, wanted.backend)
+            except Unsupported as error:
+                refused[wanted.backend] = error
+                if named and (wanted.backend_named or backends):
+                    raise
+        if named and len(refused) == len(offers[target]):
+            raise next(iter(refused.values()))
+        refusals += refused.values()
+        selection.notes += _left_out(recipe, target, refused, everything=len(refused) == len(offers[target]))
+        if selection.served and not targets:
+            break
+
+    absent = [str(target) for target in dict.fromkeys(targets) if target != "all" and target not in offers]
+    if absent or not offers:
+        asked = " with ".join(filter(None, [", ".join(absent), " or ".join(backends)]))
+        selection.notes.append(f"{recipe.name}: left out for {asked}, which is not among its targets")
+        if not selection.served:
+            problem = f"{recipe.name} cannot be built for {asked}: that is not among its targets"
+            selection.obstacle = Unsupported(recipe.position("targets"), problem, f"It has {_offered(recipe)}.")
+    elif not selection.served:
+        if not backends:  # then no call could build it
+            raise refusals[0]
+        selection.obstacle = refusals[0]
+    return selection
+
+
+def _order(offered: list[Target], targets: Targets) -> list[Target]:
+    if "all" in targets:
+        return offered
+    preferred: Sequence[object] = targets or [device.local_target(), DEFAULT_TARGET, *offered]
+    return [target for target in dict.fromkeys(preferred) if isinstance(target, Target) and target in offered]
+
+
+def _left_out(recipe: Recipe, target: Target, refused: dict[Backend, Unsupported], everything: bool) -> list[str]:
+    problems = {error.problem for error in refused.values()}
+    if everything and len(problems) == 1:
+        return [f"{recipe.name}: left out for {target}: {problems.pop()}"]
+    return [f"{recipe.name}: left out for {target} with {name}: {error.problem}" for name, error in refused.items()]
+
+
+def _offered(recipe: Recipe) -> str:
+    backends: dict[Target, list[str]] = {}
+    for wanted in recipe.wanted:
+        backends.setdefault(wanted.target, []).append(wanted.backend)
+    return ", ".join(f"{target} ({', '.join(names)})" for target, names in backends.items())

@@ -1,0 +1,150 @@
+"""The compile server: imports one compiler, which takes seconds, and then forks for each job.
+
+    server -> supervisor, one a job: keeps the limits and the log, and always answers
+                -> compiler, in a process group of its own with the tools that it starts
+
+A job arrives as a connection, passed over the control socket. When either closes, the work is stopped and its
+folder removed, so nothing outlives a killed build. multiprocessing's own fork server would not do: it imports the
+user's main script again, and cannot be started from a Dask worker.
+"""
+
+import contextlib
+import importlib
+import os
+import signal
+import socket
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection, Pipe, wait
+from pathlib import Path
+
+from .job import Attempt, Job, Product, compile_here
+
+_POLL_SECONDS = 0.1
+_LOG_BYTES = 64 * 1024
+
+
+def serve(control: socket.socket, driver: str, backend: str) -> None:
+    importlib.import_module(driver).preload(backend)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # supervisors need no reaping
+    lifeline, held = os.pipe()
+
+    def answer() -> None:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        control.close()
+        os.close(held)
+        with contextlib.suppress(EOFError, ConnectionError):
+            connection.send(_supervise(connection.recv(), [connection.fileno(), lifeline]))
+
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        with Connection(descriptors[0]) as connection:
+            _fork(answer)
+
+
+def _supervise(job: Job, hang_ups: list[int]) -> Attempt:
+    try:
+        with tempfile.TemporaryDirectory(prefix="gemmforge-") as name:
+            folder = Path(name)
+            (folder / "log").touch()
+            answers, theirs = Pipe(duplex=False)
+            with theirs:
+                pid = _fork(lambda: theirs.send(_compile(job, folder)))
+            with contextlib.suppress(OSError):  # the child does the same: whichever comes first
+                os.setpgid(pid, pid)
+            result = _watch(pid, job, answers, hang_ups)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(pid, signal.SIGKILL)
+            status = os.waitpid(pid, 0)[1]
+            log = _tail(folder / "log").replace(name + os.sep, "")
+    except OSError as error:
+        return Attempt(problem=f"the compiler could not be run: {error}")
+    return Attempt(result, log=log) if isinstance(result, Product) else Attempt(None, result or _death(status), log)
+
+
+def _compile(job: Job, folder: Path) -> Product | str:
+    os.setpgid(0, 0)
+    log = os.open(folder / "log", os.O_WRONLY | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)  # some errors appear only here
+    os.chdir(folder)
+    tempfile.tempdir = str(folder)
+    os.environ.update(TMPDIR=str(folder), TRITON_CACHE_DIR=str(folder / "triton"), CUTE_DSL_CACHE_DIR=str(folder))
+    try:
+        return compile_here(job, folder)
+    except Exception as error:
+        with contextlib.suppress(OSError):  # the error may be a full disk
+            traceback.print_exc()
+        return f"it did not compile: {_headline(error)}".replace(str(folder) + os.sep, "")
+
+
+def _watch(pid: int, job: Job, answers: Connection, hang_ups: list[int]) -> Product | str | None:
+    """The compiler's answer, or the reason to stop it, or None if it died."""
+    deadline = time.monotonic() + job.limits.seconds
+    while True:
+        # A process that the compiler forked may hold the pipe open after its death.
+        dead = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        ready = wait([answers, *hang_ups], _POLL_SECONDS)
+        if answers in ready:
+            try:
+                return answers.recv()
+            except (EOFError, OSError):
+                return None
+        if dead:
+            return None
+        if ready:
+            return "the build was stopped"
+        if time.monotonic() > deadline:
+            return f"the compiler was stopped after {job.limits.seconds:g} s"
+        if _resident_bytes(pid) > job.limits.memory_bytes:
+            return f"the compiler was stopped for using over {job.limits.memory_bytes / 1e9:g} GB of memory"
+
+
+def _death(status: int) -> str:
+    code = os.waitstatus_to_exitcode(status)
+    return f"the compiler died of {signal.Signals(-code).name}" if code < 0 else f"the compiler exited with {code}"
+
+
+def _resident_bytes(pid: int) -> int:
+    """Of a process and all that it started."""
+    try:
+        total = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except OSError:
+        return 0
+    with contextlib.suppress(OSError):
+        total += sum(map(_resident_bytes, map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())))
+    return total
+
+
+def _headline(error: BaseException) -> str:
+    """Compilers wrap the error that says what is wrong in others that say where."""
+    while error.__cause__:
+        error = error.__cause__
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return f"{type(error).__name__}: {' '.join(lines)[:300]}"
+
+
+def _tail(path: Path) -> str:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _LOG_BYTES))
+        return file.read().decode(errors="replace")
+
+
+def _fork(work: Callable[[], None]) -> int:
+    if pid := os.fork():
+        return pid
+    code = 1
+    try:
+        work()
+        code = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(code)
+
+
+if __name__ == "__main__":
+    serve(socket.socket(fileno=int(sys.argv[1])), sys.argv[2], sys.argv[3])
+    os._exit(0)  # the compilers' own clean-up is slow and noisy

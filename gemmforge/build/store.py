@@ -1,0 +1,236 @@
+"""The output folder's kernels, each under a hash of all that went into it.
+
+    OUT/kernels/RECIPE/TARGET-BACKEND-PLAN-KEY/   kernel.py, kernel.cubin or .hsaco, compile.log, record.json
+    OUT/results/SHA256/                           evidence and timings of the binary with that hash
+    OUT/failed/RECIPE/TARGET-BACKEND-PLAN-KEY/    kernel.py and compile.log of a compile that did not finish
+
+No file names another by its path, so the folder may be moved or copied to another host.
+"""
+
+import contextlib
+import dataclasses
+import fcntl
+import shutil
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import BuildError
+from ..plan.plan import Plan
+from ..plan.tables import Entry, plan_to_json
+from ..recipe.model import Recipe
+from ..runtime import launch as launches
+from ..runtime.launch import Cost, Launch
+from . import toolchain
+from .facts import Facts
+from .files import digest, seal, sha256, unseal, write_atomically
+from .job import Attempt
+from .results import Evidence, Results
+
+if TYPE_CHECKING:
+    from ..backends.render import Source
+
+# Raise this whenever a record's fields, or the way its facts are read, change.
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    recipe: Recipe
+    plan: Plan
+
+    @property
+    def name(self) -> str:
+        return f"{self.recipe.name} {self.plan.target} {self.plan.backend} {self.plan.label}"
+
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        plan = self.plan
+        return {"recipe": self.recipe.name, "target": plan.target.name, "backend": plan.backend, "plan": plan.label}
+
+
+@dataclass(frozen=True)
+class Built(_Kernel):
+    """A binary that passed the gates."""
+
+    launch: Launch
+    source: Path
+    binary: Path
+    sha256: str
+    cached: bool
+    resources: dict[str, int]
+    results: Results
+    tuned: tuple[Entry, ...] = ()  # the tuning tables' entries for its plan
+    ranks: tuple[int, ...] = ()  # each one's place among the recipe's entries: where ranges overlap, the lowest wins
+
+    @property
+    def image(self) -> bytes:
+        image = self.binary.read_bytes()
+        if sha256(image) != self.sha256:
+            raise BuildError(f"{self.binary} has changed since it was built. Build again.")
+        return image
+
+    @property
+    def evidence(self) -> Evidence:
+        return self.results.evidence
+
+    def summary(self) -> dict[str, Any]:
+        files = {"source": str(self.source), "binary": str(self.binary), "sha256": self.sha256}
+        state = {"cached": self.cached, "evidence": self.evidence, "tuned": bool(self.tuned)}
+        return {**super().summary(), **files, **state, "resources": self.resources}
+
+
+@dataclass(frozen=True)
+class Failed(_Kernel):
+    problem: str
+    log: Path | None = None
+
+    def summary(self) -> dict[str, Any]:
+        return {**super().summary(), "problem": self.problem, "log": self.log and str(self.log)}
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.problem}" + (f"\n  See {self.log}" if self.log else "")
+
+
+@dataclass(frozen=True)
+class Record:
+    """A whole, undamaged compile. It may not pass the gates: then it saves compiling that again."""
+
+    folder: Path
+    binary: Path
+    sha256: str
+    launch: Launch
+    launch_digest: str
+    facts: Facts
+    compiler: str
+
+    @property
+    def source(self) -> Path:
+        return self.folder / "kernel.py"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "compile.log"
+
+
+def source_key(source: "Source", plan: Plan) -> str:
+    """All that shapes a binary, but for the compiler's version, which a host with no compiler cannot know.
+
+    That is in the record. The launch's cost only guides dispatch, and `may_spill` only the gates, so they are left out.
+    """
+    launch = {**dataclasses.asdict(source.launch), "cost": None}
+    plan = dataclasses.replace(plan, may_spill=False)
+    made_from = (source.text, plan.target.name, plan_to_json(plan), launch, list(source.instructions))
+    return digest(_FORMAT, toolchain.driver_digest(), *made_from)
+
+
+class Store:
+    def __init__(self, out: Path) -> None:
+        self.out = out.absolute()
+
+    def folder(self, recipe: Recipe, plan: Plan, key: str, section: str = "kernels") -> Path:
+        return self.out / section / recipe.name / f"{plan.target}-{plan.backend}-{plan.label}-{key[:12]}"
+
+    def find(self, recipe: Recipe, plan: Plan, key: str) -> Record | None:
+        """None if it is missing, damaged, or from another version of a compiler that this host has."""
+        record = self._read(self.folder(recipe, plan, key), key)
+        return record if record and toolchain.version_for(plan) in (None, record.compiler) else None
+
+    def add(self, recipe: Recipe, plan: Plan, key: str, text: str, attempt: Attempt) -> Record:
+        """Builds aside, then renames into place. If another build got there first, its record is kept."""
+        product, folder = attempt.product, self.folder(recipe, plan, key)
+        assert product is not None
+        binary = "kernel.hsaco" if plan.target.vendor == "amd" else "kernel.cubin"
+        files = {"kernel.py": text.encode(), binary: product.image}
+        launch = launches.to_json(dataclasses.replace(product.launch, cost=Cost()))
+        content = {
+            "key": key,
+            "compiler": attempt.compiler,
+            "binary": binary,
+            "files": {name: sha256(data) for name, data in files.items()},
+            "launch": launch,
+            "facts": dataclasses.asdict(product.facts),
+        }
+        files |= {"compile.log": attempt.log.encode(), "record.json": seal(content, _FORMAT)}
+        with self._writing() as aside:
+            record = self._read(folder, key)
+            if record is None or record.compiler != attempt.compiler:
+                for name, data in files.items():
+                    (aside / name).write_bytes(data)
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.parent.mkdir(parents=True, exist_ok=True)
+                aside.rename(folder)
+                record = self._read(folder, key)
+            shutil.rmtree(self.folder(recipe, plan, key, "failed"), ignore_errors=True)
+        if record is None:
+            raise BuildError(f"{folder} does not hold what was just written to it.")
+        return record
+
+    def add_failure(self, recipe: Recipe, plan: Plan, key: str, text: str, log: str) -> Path:
+        """Only for people to read: an abort or a time-out may not come again, so the next build tries again."""
+        folder = self.folder(recipe, plan, key, "failed")
+        if text:
+            write_atomically(folder / "kernel.py", text.encode())
+        write_atomically(folder / "compile.log", log.encode())
+        return folder / "compile.log"
+
+    def built(self, recipe: Recipe, meaning: str, plan: Plan, record: Record, cost: Cost, cached: bool) -> Built:
+        """`meaning` is the recipe's fingerprint."""
+        resources = {
+            "registers": record.facts.registers,
+            "shared_bytes": record.facts.static_shared_bytes + record.launch.shared_bytes,
+            "spilled_bytes": record.facts.spilled_bytes,
+            "serialized_mma": record.facts.serialized_mma,
+        }
+        results = Results(self.out / "results" / record.sha256, digest(meaning, record.launch_digest))
+        launch = dataclasses.replace(record.launch, cost=cost)
+        return Built(recipe, plan, launch, record.source, record.binary, record.sha256, cached, resources, results)
+
+    def prune(self, keep: Collection[Path]) -> int:
+        """Removes all other kernels, and says how many. Results stay: they are small, and cost GPU time."""
+        with self._writing():
+            folders = [folder for part in ("kernels", "failed") for folder in self.out.glob(f"{part}/*/*-*-*-*/")]
+            unused = [folder for folder in folders if folder not in keep]
+            for folder in unused:
+                shutil.rmtree(folder)
+                with contextlib.suppress(OSError):
+                    folder.parent.rmdir()
+        return len(unused)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[Path]:
+        """An empty folder to fill, under a lock that the system releases if this process is killed."""
+        aside = self.out / "kernels" / ".aside"
+        aside.parent.mkdir(parents=True, exist_ok=True)
+        with (aside.parent / ".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            shutil.rmtree(aside, ignore_errors=True)
+            try:
+                aside.mkdir()
+                yield aside
+            except OSError as error:
+                raise BuildError(f"cannot write to {self.out}: {error.strerror}") from error
+            finally:
+                shutil.rmtree(aside, ignore_errors=True)
+
+    @staticmethod
+    def _read(folder: Path, key: str) -> Record | None:
+        content = unseal(folder / "record.json", _FORMAT)
+        if content is None or content["key"] != key:
+            return None
+        try:
+            if any(sha256((folder / name).read_bytes()) != due for name, due in content["files"].items()):
+                return None
+        except OSError:
+            return None
+        binary, launch = content["binary"], content["launch"]
+        return Record(
+            folder,
+            folder / binary,
+            content["files"][binary],
+            launches.from_json(launch),
+            digest({**launch, "cost": None}),
+            Facts(**content["facts"]),
+            content["compiler"],
+        )

@@ -1,0 +1,122 @@
+"""One real binary for each target beyond Hopper: through its gates, and for AMD through the HIP launcher."""
+
+import ctypes
+import re
+import struct
+from dataclasses import replace
+
+import pytest
+import torch
+
+from gemmforge.build import pipeline, toolchain, worker
+from gemmforge.build.builder import build_plans
+from gemmforge.build.function import binary_of
+from gemmforge.build.options import Options
+from gemmforge.build.store import Built, Failed
+from gemmforge.oracle import reference_function
+from gemmforge.recipe.model import Size
+from gemmforge.recipe.signature import signature_of
+from gemmforge.runtime.function import Function
+from gemmforge.simulator.global_memory import Region
+from gemmforge.simulator.program import Program
+from gemmforge.verify import check_call, make_arguments, poison
+from tests.support.code_objects import kernel_of
+from tests.support.fake_driver import FakeGpu
+from tests.support.families import NARROW, plans_of, recipe_named
+
+pytestmark = pytest.mark.skipif(not toolchain.compiler_version("gluon"), reason="needs triton")
+
+SAMPLES = {
+    "sm_80": "w4a16",
+    "sm_86": "tiled_ldmatrix",
+    "sm_89": "fp8_blockwise",
+    "sm_100a": "moe_up",
+    "sm_103a": "nvfp4_both",
+    "sm_110a": "i8_nn",
+    "sm_120a": "moe_weight_grad",
+    "gfx942": "addmm",
+    "gfx950": "routed_mxfp4",
+    "gfx1250": "indexed",
+}
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    options = Options(tmp_path_factory.mktemp("out"), jobs=1)
+
+    def result_for(target, name=None):
+        name = name or SAMPLES[target]
+        return build_plans([(recipe_named(name), plans_of(target, name, NARROW)[0])], options)[0]
+
+    yield result_for
+    worker.stop_servers()
+
+
+@pytest.mark.parametrize("target", SAMPLES)
+def test_it_passes_the_gates(compiled, target):
+    built = compiled(target)
+    assert isinstance(built, Built), str(built)
+    assert built.resources["spilled_bytes"] == 0
+
+
+def test_every_pointwise_op_compiles_for_amd(compiled):
+    built = compiled("gfx942", "every_op")
+    assert isinstance(built, Built), str(built)
+
+
+@pytest.mark.parametrize(
+    ("target", "pattern", "replacement", "objection"),
+    [
+        ("gfx942", r"^DIVISIBILITY = ", "DIVISIBILITY = {} and ", "no instruction like buffer_load_dwordx4"),
+        ("gfx950", r"^STAGES = .*", "STAGES = gl.constexpr(8)", "bytes of shared memory, and gfx950 has 163840"),
+        ("gfx1250", r"gfx1250\.wmma\(x, y, (sums\[part\])\)", r"\1", "no instruction like v_wmma"),
+        ("sm_86", r"^MAX_REGISTERS = .*", "MAX_REGISTERS = 32", "it spills"),
+    ],
+    ids=["narrow loads", "shared memory", "no MMA", "spills"],
+)
+def test_the_gates_stop_a_binary_that_compiles(compiled, monkeypatch, target, pattern, replacement, objection):
+    render = pipeline.render
+
+    def spoilt(recipe, plan):
+        source = render(recipe, plan)
+        return replace(source, text=re.sub(pattern, replacement, source.text, flags=re.MULTILINE))
+
+    monkeypatch.setattr(pipeline, "render", spoilt)
+    failed = compiled(target, "matmul_nt_bf16")
+    assert isinstance(failed, Failed)
+    assert objection in failed.problem
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950", "gfx1250"])
+def test_the_bytes_that_hip_gets_give_the_right_result(compiled, monkeypatch, target):
+    """Each argument is taken at the size that the code object states, and the source is simulated on those."""
+    built = compiled(target)
+    kernel, program, recipe = kernel_of(built.image), Program(built.source.read_text()), built.recipe
+    stated = [argument for argument in kernel[".args"] if not argument[".value_kind"].startswith("hidden_")]
+    names = re.findall(r'^    "(\w+)": "([^"]+)",$', built.source.read_text(), re.MULTILINE)
+    amd = FakeGpu(monkeypatch, vendor="hip", gcnArchName=f"{target}:xnack-")
+
+    def run(_):
+        call = amd.launches[-1]
+        slots = (ctypes.c_void_p * len(stated)).from_address(call["parameters"])
+        taken = [ctypes.string_at(slot, argument[".size"]) for slot, argument in zip(slots, stated, strict=True)]
+        assert taken[len(names) :] == [bytes(8)] * 2  # Triton's scratch pointers
+        values = []
+        for (_, spelling), argument, data in zip(names, stated, taken, strict=False):
+            assert (argument[".value_kind"] == "global_buffer") == spelling.startswith("*")
+            values += struct.unpack({"i32": "i", "fp32": "f"}.get(spelling, "q"), data)
+        program.run(values, regions, call["blocks"])
+
+    amd.add(built.launch, run)
+    arguments = make_arguments(recipe, Size(70, 256, 128, 1 if recipe.problem == "dense" else 3), "cpu")
+    wanted = reference_function(recipe)(**arguments)
+    outputs = tuple(map(poison, wanted)) if isinstance(wanted, tuple) else (poison(wanted),)
+    tensors = [value for value in (*arguments.values(), *outputs) if isinstance(value, torch.Tensor)]
+    regions = [Region("", x.data_ptr(), x.nbytes, (), any(x is out for out in outputs)) for x in tensors]
+    function = Function(signature_of(recipe), [replace(binary_of(built), untried=False)], amd.open)
+    verdict = check_call(recipe, arguments, function(**arguments, out=outputs if len(outputs) > 1 else outputs[0]))
+    assert verdict.ok, str(verdict)
+    [launch] = amd.launches
+    assert kernel["target"].endswith(target)
+    assert (launch["entry"], launch["threads"]) == (kernel[".name"], kernel[".max_flat_workgroup_size"])
+    assert kernel[".wavefront_size"] == built.plan.target.warp_size
