@@ -1,0 +1,87 @@
+"""NVIDIA's mbarriers. A phase ends when all its arrivals have come and all its bytes have landed."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from .buffers import Buffer, allocate_shared_memory
+from .fault import SimulationError
+from .formats import INT64
+from .layouts import UNKNOWN
+from .schedule import Clock, Event, Obstacle, this_partition
+
+
+class Barrier:
+    def __init__(self, count: int) -> None:
+        self.count = self.arrivals_due = count
+        self.bytes_due = 0
+        self.phases = 0  # that have ended
+        self.in_flight: deque[Callable[[], None]] = deque()  # work that will signal it
+        self.gathered = Clock()
+        self.released = Clock()  # what a waiter learns
+
+    def arrive(self, known: Clock, count: int = 1, expected_bytes: int = 0) -> None:
+        if count > self.arrivals_due:
+            raise SimulationError(f"too many arrivals in one phase of a barrier that counts {self.count}")
+        self.arrivals_due -= count
+        self.bytes_due += expected_bytes
+        self.gathered.learn(known)
+        self._settle()
+
+    def deliver(self, event: Event, size: int) -> None:
+        """A copy has landed. It belongs to the phase that is open now, whichever its issuer had in mind."""
+        event.number = self.phases + 1
+        self.bytes_due -= size
+        self._settle()
+
+    def _settle(self) -> None:
+        if self.arrivals_due == 0 == self.bytes_due:
+            self.phases += 1
+            self.arrivals_due = self.count
+            self.gathered[self] = self.phases
+            self.released = Clock(self.gathered)
+
+    def describe(self) -> str:
+        return f"phase {self.phases} of a barrier lacks {self.arrivals_due} arrivals and {self.bytes_due} bytes"
+
+
+def barrier_in(buffer: Buffer) -> Barrier:
+    barrier = buffer.allocation.barriers.get(buffer.key)
+    if barrier is None:
+        raise SimulationError("this barrier was never initialised, or has been invalidated")
+    return barrier
+
+
+def allocate_mbarrier(batch: int | None = None, two_ctas: bool = False) -> Buffer:
+    return allocate_shared_memory(INT64, [1] if batch is None else [batch, 1], UNKNOWN)
+
+
+def init(mbarrier: Buffer, count: int) -> None:
+    mbarrier.allocation.barriers[mbarrier.key] = Barrier(count)
+
+
+def invalidate(mbarrier: Buffer) -> None:
+    barrier_in(mbarrier)
+    del mbarrier.allocation.barriers[mbarrier.key]
+
+
+def arrive(mbarrier: Buffer, *, count: int = 1, pred: Any = True) -> None:
+    if pred:
+        barrier_in(mbarrier).arrive(this_partition().publish(), count)
+        this_partition().pause()
+
+
+def expect(mbarrier: Buffer, bytes_per_cta: int, pred: Any = True) -> None:
+    if pred:
+        barrier_in(mbarrier).arrive(this_partition().publish(), expected_bytes=bytes_per_cta)
+
+
+def wait(mbarrier: Buffer, phase: Any, pred: Any = True, deps: Any = ()) -> None:
+    """Passes whenever the open phase has the other parity, as the instruction does: it cannot tell 0 from 2."""
+    if not pred:
+        return
+    barrier, parity, partition = barrier_in(mbarrier), int(phase), this_partition()
+    if parity not in (0, 1):
+        raise SimulationError(f"a barrier's phase is 0 or 1, not {parity}")
+    partition.wait_for(Obstacle(lambda: barrier.phases % 2 != parity, barrier.describe, barrier.in_flight))
+    partition.clock.learn(barrier.released)

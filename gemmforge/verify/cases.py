@@ -1,0 +1,86 @@
+"""The sizes, data and grids that a binary is checked on. They follow from its tile, ring and cluster."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..recipe.model import Recipe, Size
+from ..runtime.launch import Launch
+from .data import Layer
+from .sizes import legal_size
+
+Effort = Literal["tiny", "quick"]  # for the simulator; for a GPU
+
+_MOST_STAGES = 16
+_BAND = 8  # tile rows that a scheduler may walk together
+
+
+@dataclass(frozen=True)
+class Case:
+    size: Size
+    layer: Layer
+    aligned: bool = True
+
+
+@dataclass(frozen=True)
+class Grid:
+    """None leaves the choice to the runtime."""
+
+    splits: int | None = None
+    most_clusters: int | None = None
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in vars(self).items() if value) or "its own grid"
+
+
+def cases_for(
+    recipe: Recipe, launch: Launch, effort: Effort, stages: int | None = None
+) -> list[tuple[Case, list[Grid]]]:
+    if effort not in ("tiny", "quick"):
+        raise ValueError(f'effort must be "tiny" or "quick", not {effort!r}')
+    chunks = max((view.chunks for view in launch.views), default=1)
+    experts = {"dense": 1, "batched": 2}.get(recipe.problem, 3 if effort == "tiny" else 4)
+
+    def case(m: int, n: int, k: int, layer: Layer, aligned: bool = True) -> Case:
+        return Case(legal_size(recipe, Size(m, n, k, experts), aligned, chunks), layer, aligned)
+
+    rows, cols, step = launch.tile[0] * launch.cluster[0], launch.tile[1] * launch.cluster[1], launch.tile[2]
+    ring = step * (stages or _stages_that_fit(recipe, launch))
+    if recipe.problem == "ragged_k":
+        ring *= experts - 1  # so that some expert's share passes it
+    own = Grid()
+    splits = [Grid(ways) for ways in sorted({2, 3, launch.most_splits}) if 1 < ways <= launch.most_splits]
+    if effort == "tiny":
+        return [
+            (case(rows + 3, cols + 8, ring + 8, "integers"), [Grid(1, 1), *splits[:1]]),
+            (case(min(rows - 1, 37), cols - 24 if cols > 24 else cols, 40, "identity"), [own]),
+            (case(5, 9, 13, "random", aligned=False), [own]),
+            (case(3, 8, 0, "integers"), [own]),
+        ]
+
+    # Coarse sizes, which most binaries of a recipe share.
+    tall = (_BAND + 1) * _round_up(rows, 128)
+    rows, cols = _round_up(rows, 256), _round_up(cols, 256)
+    deep = _round_up(max(ring, step * launch.most_splits), 512) + 8
+    return [
+        (case(3, 8, 8, "integers"), [own]),
+        (case(rows, cols, 256, "integers"), [Grid(1), *splits[:1]]),
+        (case(rows + 1, cols + 136, deep, "integers"), [Grid(1), Grid(1, 1), Grid(1, 3), *splits]),
+        (case(tall + 65, 2 * cols + 8, 136, "integers"), [Grid(1), Grid(1, 5)]),
+        (case(rows + 129, 2 * cols + 40, 72, "identity"), [own, Grid(1, 2)]),
+        (case(129, cols + 144, deep, "random"), [Grid(1), *splits[-1:]]),
+        (case(1, cols + 72, deep, "random"), [own]),
+        (case(131, 203, 133, "random", aligned=False), [own]),
+        (case(33, 9, 1, "integers", aligned=False), [own]),
+        (case(163, 136, 40, "extremes"), [own]),
+        (case(37, 72, 0, "integers"), [own]),
+    ]
+
+
+def _stages_that_fit(recipe: Recipe, launch: Launch) -> int:
+    tile_m, tile_n, tile_k = launch.tile
+    stage_bytes = tile_k * (tile_m * recipe.a.dtype.bits + tile_n * recipe.b.dtype.bits) // 8
+    return min(_MOST_STAGES, launch.shared_bytes // stage_bytes) or _MOST_STAGES // 2
+
+
+def _round_up(value: int, unit: int) -> int:
+    return -(-value // unit) * unit

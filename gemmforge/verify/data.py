@@ -1,0 +1,167 @@
+"""Arguments to check a kernel with. Except from i8 operands, the product is about as large as 1 at every K."""
+
+import math
+import random
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from ..dtypes import E2M1, E8M0, F32, I8, U4, Dtype
+from ..epilogue.ir import Input
+from ..oracle.formats import encode
+from ..oracle.operands import Side, operand_of, store_matrix
+from ..recipe.model import Recipe, Size
+from ..recipe.signature import signature_of
+from ..runtime.signature import Argument, Sizes
+from .roles import ANY_LENGTH, index_ranges, positive_inputs
+
+# integers: small multiples of a power of two, so that the product is exact
+# identity: column n of the product is column n % K of a random `a`, which isolates the epilogue
+# random:   normal data
+# extremes: integers, but for a row of zeros, a large row and one NaN in `a`
+Layer = Literal["integers", "identity", "random", "extremes"]
+
+SPARE_ROWS = 5  # of an output, beyond M, that an uneven `scatter` may name
+
+
+def make_arguments(
+    recipe: Recipe,
+    size: Size,
+    device: torch.device | str,
+    seed: int = 0,
+    layer: Layer = "random",
+    uneven: bool = False,
+) -> dict[str, Any]:
+    """Contiguous arguments by name, in the signature's order.
+
+    Experts get equal shares, unless `uneven`: then one is empty, the last rows belong to none, and some rows
+    are gathered from or scattered to places out of range.
+    """
+    maker = _Maker(recipe, size, torch.device(device), seed, layer, uneven)
+    signature = signature_of(recipe)
+    made: dict[str, Any] = {**maker.operand("a"), **maker.operand("b"), **maker.routing()}
+    for source, argument in zip(recipe.inputs, signature.arguments[2:], strict=False):
+        made[source.name] = maker.input(source, argument)
+    return {argument.name: made[argument.name] for argument in signature.arguments}
+
+
+class _Maker:
+    def __init__(self, recipe: Recipe, size: Size, device: torch.device, seed: int, layer: Layer, uneven: bool) -> None:
+        self.recipe, self.size, self.device, self.layer, self.uneven = recipe, size, device, layer, uneven
+        self.generator = torch.Generator(device).manual_seed(seed)
+        self.host = random.Random(seed)
+        self.exact = layer in ("integers", "extremes")
+        self.a_rows = size.m // 32 * 16 + 16 if recipe.gather and uneven else size.m
+        self.positive = positive_inputs(recipe.program)
+        self.ranges = index_ranges(recipe.program, size.m, size.n)
+
+    def operand(self, side: Side) -> dict[str, Tensor]:
+        recipe, size = self.recipe, self.size
+        operand, _ = operand_of(recipe, side)
+        own = recipe.problem == "batched" or (recipe.problem == "ragged_m" and side == "b")
+        lead, rows = (size.e,) * own, self.a_rows if side == "a" else size.n
+        identity = self.layer == "identity" and side == "b"
+        values, spread = self._unscaled(operand.dtype, (*lead, rows, size.k), identity)
+        if self.layer == "extremes" and side == "a":
+            self._plant_extremes(values, operand.dtype)
+
+        # Each operand takes half of the factor that keeps the product near 1.
+        depth = max(1, size.k // size.e if recipe.problem == "ragged_k" else size.k)
+        gain = 2.0 ** -round(math.log2(spread * (1 if self.layer == "identity" else depth**0.25)))
+        if operand.scale is None:
+            return {side: store_matrix(recipe, side, values if operand.dtype in (I8, U4, E2M1) else values * gain)}
+        blocks = (*lead, -(-rows // operand.scale.block[0]), -(-size.k // operand.scale.block[1]))
+        factors = self._uniform(blocks, 0.5, 1.5) if self.layer == "random" else self._whole(blocks, 1, 2) / 2
+        made = {side: store_matrix(recipe, side, values), f"{side}_scale": encode(factors * gain, operand.scale.dtype)}
+        if operand.zero:
+            zeros = self._uniform(blocks, 6, 9) if self.layer == "random" else self._whole(blocks, 6, 9)
+            made[f"{side}_zero"] = encode(zeros * (operand.dtype == U4 and not identity), operand.scale.dtype)
+        return made
+
+    def input(self, source: Input, argument: Argument) -> Tensor | float:
+        if source.dtype is None:
+            return self.host.choice((0.5, 0.75, 1.25, 1.5)) if self.exact else self.host.uniform(0.5, 1.5)
+        sizes = Sizes(self.size.m, self.size.n, self.size.k, self.size.e)
+        shape = tuple(ANY_LENGTH if dim.axis == "any" else dim.length(sizes) for dim in argument.dims)
+        return encode(self._input_values(source.name, source.dtype, shape), source.dtype)
+
+    def routing(self) -> dict[str, Tensor]:
+        recipe, m = self.recipe, self.size.m
+        made = {}
+        if recipe.problem in ("ragged_m", "ragged_k"):
+            ends = self._ends(m if recipe.problem == "ragged_m" else self.size.k)
+            made["offsets"] = torch.tensor(ends, dtype=torch.int32, device=self.device)
+        width = self.host.choice((torch.int32, torch.int64)) if self.uneven else torch.int32
+        if recipe.gather:
+            made["gather"] = self._indices((m,), self.a_rows, self.uneven).to(width)
+        if recipe.scatter:
+            # Two places before the output and two after it. One layer has none: a tile may have a path for that.
+            strays = self.uneven and self.layer != "integers"
+            count = m + SPARE_ROWS * self.uneven + 4 * strays
+            places = torch.randperm(count, generator=self.generator, device=self.device)[:m]
+            made["scatter"] = (places - 2 * strays).to(width)
+        return made
+
+    def _unscaled(self, dtype: Dtype, shape: tuple[int, ...], identity: bool) -> tuple[Tensor, float]:
+        """An operand's elements, and roughly their standard deviation."""
+        if identity:
+            rows, depth = (torch.arange(length, device=self.device) for length in shape[-2:])
+            return (rows[:, None] % max(1, shape[-1]) == depth).double().expand(shape), 1
+        if dtype in (I8, U4):
+            return self._whole(shape, int(dtype.lowest), int(dtype.highest)), (dtype.highest - dtype.lowest) / 3.5
+        if not self.exact:
+            spread = 2 if dtype == E2M1 else 1
+            return self._normal(shape) * spread, spread
+        # As large as keeps the sums exact, since a sum that needs many bits shows an accumulator that lacks them.
+        roomy = self.recipe.a.dtype.bits == 16 and self.recipe.acc == F32 and dtype.bits == 16
+        most = 7 if roomy else 2 if self.size.k <= 2048 else 1
+        return self._whole(shape, -most, most), most * 0.6
+
+    def _plant_extremes(self, a: Tensor, dtype: Dtype) -> None:
+        if a.shape[-2] < 4 or not a.shape[-1]:
+            return
+        a[..., 0, :] = 0
+        a[..., 1, :] *= 32
+        if dtype.kind == "float" and dtype != E2M1:
+            a[..., -2, -1].fill_(math.nan)
+
+    def _input_values(self, name: str, dtype: Dtype, shape: tuple[int, ...]) -> Tensor:
+        positive = name in self.positive or dtype == E8M0
+        if dtype.kind == "bool":
+            return self._uniform(shape, 0, 1) < 0.5
+        if name in self.ranges:
+            return self._indices(shape, self.ranges[name], strays=True)
+        if dtype.kind == "int":
+            return self._whole(shape, 1 if positive else -8, 8)
+        if self.exact:
+            return self._whole(shape, 2 if positive else -7, 7) / 4
+        return self._uniform(shape, 0.5, 1.5) if positive else self._normal(shape)
+
+    def _indices(self, shape: tuple[int, ...], length: int, strays: bool) -> Tensor:
+        inside = self._whole(shape, 0, max(0, length - 1))
+        if not strays:
+            return inside.long()
+        draw = self._uniform(shape, 0, 1)
+        beyond = self._whole(shape, 0, 2)
+        return torch.where(draw < 0.05, -1 - beyond, torch.where(draw > 0.95, length + beyond, inside)).long()
+
+    def _ends(self, length: int) -> list[int]:
+        experts = self.size.e
+        if not self.uneven:
+            return [length * (expert + 1) // experts for expert in range(experts)]
+        last = length - min(3, length // 8)
+        ends = [*sorted(self.host.randint(0, last) for _ in range(experts - 1)), last]
+        if experts > 2:
+            empty = self.host.randrange(experts - 1)
+            ends[empty] = ends[empty - 1] if empty else 0
+        return ends
+
+    def _normal(self, shape: tuple[int, ...]) -> Tensor:
+        return torch.randn(shape, generator=self.generator, device=self.device).double()
+
+    def _uniform(self, shape: tuple[int, ...], low: float, high: float) -> Tensor:
+        return torch.rand(shape, generator=self.generator, device=self.device).double() * (high - low) + low
+
+    def _whole(self, shape: tuple[int, ...], low: int, high: int) -> Tensor:
+        return torch.randint(low, high + 1, shape, generator=self.generator, device=self.device).double()

@@ -1,0 +1,172 @@
+"""Pointwise operations on intervals: each gives all that a right kernel may make of any values within its arguments."""
+
+import torch
+from torch import Tensor
+
+from ..dtypes import E2M1, E8M0, Dtype
+from ..oracle.formats import binade, round_to
+from ..oracle.maths import POINTWISE
+from .accuracy import DIVISION, ULP, accuracy_of
+from .interval import Interval, either, select, spanning
+
+_EXACT_AND_RISING = ("relu", "floor", "ceil", "round", "maximum", "minimum", "both", "either")
+# These fall until a point and rise after it: where that is, and a bound under the value there.
+_VALLEYS = {
+    "silu": (-1.2784645427610738, -0.27846454276108),
+    "gelu": (-0.7517915246935645, -0.16997120747991),
+    "gelu_tanh": (-0.7524614220710163, -0.17004075057126),
+}
+_NEVER_NEGATIVE = ("sigmoid", "softplus")
+
+
+def pointwise(op: str, args: tuple[Interval, ...], fast_math: bool) -> Interval:
+    x = args[0]
+    if op in _EXACT_AND_RISING:
+        result = Interval(POINTWISE[op](*(arg.lo for arg in args)), POINTWISE[op](*(arg.hi for arg in args)))
+        return result.unknown_where(x.unknown | args[-1].unknown) if x.floating else result
+    match op:
+        case "to_int":
+            return Interval(x.lo.long(), x.hi.long())
+        case "to_float":
+            return Interval(x.lo.double(), x.hi.double()).in_f32()
+        case "invert":
+            return Interval(~x.hi, ~x.lo)
+        case "where":
+            return select(x.lo, args[1], select(x.hi, either(args[1], args[2]), args[2]))
+        case "lt" | "le" | "gt" | "ge" | "eq" | "ne":
+            return compare(op, *args)
+    if not x.floating:
+        return _on_integers(op, *args)
+    match op:
+        case "neg":
+            return Interval(-x.hi, -x.lo)
+        case "abs":
+            return _abs(x).unknown_where(x.unknown)
+        case "mul" if x is args[1]:
+            size = _abs(x)
+            return Interval(size.lo * size.lo, size.hi * size.hi).in_f32().unknown_where(x.unknown)
+        case "add" | "sub" | "mul":
+            return _corners(op, *args).in_f32()
+        case "div":
+            return divide(*args)
+        case "pow":
+            return _power(x.flushed(), args[1], fast_math)
+    return _function(op, x.flushed(), fast_math)
+
+
+def compare(op: str, x: Interval, y: Interval) -> Interval:
+    if op in ("gt", "ge"):
+        return compare("l" + op[1], y, x)
+    if op == "ne":
+        equal = compare("eq", x, y)
+        return Interval(~equal.hi, ~equal.lo)
+    if op == "eq":
+        return Interval((x.lo == y.hi) & (x.hi == y.lo), (x.lo <= y.hi) & (y.lo <= x.hi))
+    holds = POINTWISE[op]
+    return Interval(holds(x.hi, y.lo) & ~(x.unknown | y.unknown), holds(x.lo, y.hi))
+
+
+def divide(x: Interval, y: Interval) -> Interval:
+    quotient = _corners("div", x, y)
+    by_power_of_two = y.point & (y.lo.abs() == binade(y.lo))
+    quotient = select(by_power_of_two, quotient, quotient.widen(DIVISION)).flushed().in_f32()
+    # Intervals do not follow the sign of a zero, which decides the sign of the infinity.
+    return quotient.unknown_where(y.flushed().holds(0) & ~x.nan)
+
+
+def cast(x: Interval, dtype: Dtype) -> Interval:
+    """Rounding never reverses an order, so the ends go to the ends."""
+    if dtype.kind == "bool":
+        zero = torch.zeros_like(x.lo)
+        return compare("ne", x, Interval(zero, zero))
+    if not x.floating and dtype.kind == "float":
+        x = pointwise("to_float", (x,), fast_math=False)
+    rounded = Interval(round_to(x.lo, dtype), round_to(x.hi, dtype))
+    if not x.floating:
+        return rounded
+    # What a format cannot hold at all is left to the hardware.
+    doubt = x.unknown
+    if dtype.kind == "int" or dtype == E2M1:
+        return rounded.unknown_where(doubt | x.nan).clamp(dtype.lowest, dtype.highest)
+    if dtype == E8M0:
+        doubt = doubt | (x.lo < 0) | (x.hi > dtype.highest)
+    return rounded.unknown_where(doubt)
+
+
+def _abs(x: Interval) -> Interval:
+    return Interval(torch.maximum(x.lo, -x.hi).clamp(min=0), torch.maximum(x.hi, -x.lo))
+
+
+def _corners(op: str, x: Interval, y: Interval) -> Interval:
+    """For an operation that is monotonic in each argument."""
+    f = POINTWISE[op]
+    if op == "add":
+        result = spanning(f(x.lo, y.lo), f(x.hi, y.hi))
+    elif op == "sub":
+        result = spanning(f(x.lo, y.hi), f(x.hi, y.lo))
+    else:
+        result = spanning(f(x.lo, y.lo), f(x.lo, y.hi), f(x.hi, y.lo), f(x.hi, y.hi))
+    if not result.floating:
+        return result
+    surely_nan = x.nan | y.nan | (x.point & y.point)
+    return result.unknown_where(result.nan & ~surely_nan)
+
+
+def _on_integers(op: str, *args: Interval) -> Interval:
+    """Points wrap around as the kernel's do. Wider intervals are followed only where nothing can wrap."""
+    x, y = args[0], args[-1]
+    doubt = ~(x.point & y.point) & (torch.maximum(x.magnitude, y.magnitude) > 2.0**31)
+    if op == "neg":
+        result = Interval(-x.hi, -x.lo)
+    elif op == "abs":
+        result = select(x.point, Interval(x.lo.abs(), x.lo.abs()), _abs(x))
+    elif op == "mod":
+        one_period = y.point & _corners("floordiv", x, y).point
+        anywhere = Interval(y.lo.clamp(max=-1) + 1, y.hi.clamp(min=1) - 1)
+        return select(one_period, _corners("mod", x, y), anywhere)
+    else:
+        result = _corners(op, x, y)
+        if op == "floordiv":
+            size = _abs(x).hi
+            result = select(y.holds(0) & ~y.point, Interval(-size, size), result)
+    return result.unknown_where(doubt)
+
+
+def _power(x: Interval, y: Interval, fast_math: bool) -> Interval:
+    result = _corners("pow", x, y)
+    relative: float | Tensor = accuracy_of("pow", fast_math).relative
+    if fast_math:  # exp2(y log2 x)
+        bits = torch.maximum(result.lo.abs().log2().abs(), result.hi.abs().log2().abs()).clamp(max=150)
+        relative = relative + 4 * ULP * (y.magnitude + bits)
+    doubt = x.unknown | y.unknown | ((x.lo < 0) & (~y.point | (x.hi >= 0))) | (x.holds(0) & (y.lo <= 0) & ~y.nan)
+    # pow(NaN, 0) and pow(1, NaN) are 1.
+    doubt = doubt | (x.nan & y.holds(0)) | (y.nan & x.holds(1))
+    return result.widen(relative).flushed().in_f32().unknown_where(doubt)
+
+
+def _function(op: str, x: Interval, fast_math: bool) -> Interval:
+    f = POINTWISE[op]
+    doubt = x.unknown
+    if op in ("sin", "cos"):  # no steeper than 1
+        start, radius = f((x.lo + x.hi) / 2), (x.hi - x.lo) / 2
+        result = Interval(start - radius, start + radius).clamp(-1, 1)
+        doubt = x.magnitude.isinf() & ~x.point
+    else:
+        first, last = f(x.lo), f(x.hi)
+        result = spanning(first, last)
+        doubt = doubt | (first.isnan() != last.isnan())
+    if op in _VALLEYS:
+        place, depth = _VALLEYS[op]
+        result = Interval(torch.where(x.holds(place), depth, result.lo), result.hi)
+        doubt = doubt | x.lo.isneginf()  # 0 in the limit, NaN by the formula
+    if op == "rsqrt":
+        doubt = doubt | x.holds(0)
+    error = accuracy_of(op, fast_math)
+    # Beyond these, exp has overflowed and sigmoid has settled.
+    relative = error.relative + error.growth * x.magnitude.clamp(max=128) if error.growth else error.relative
+    reach = x.magnitude.clamp(max=16) if op == "sigmoid" else x.magnitude
+    absolute = error.absolute + error.slope * reach if error.slope else error.absolute
+    result = result.widen(relative, absolute).flushed()
+    if op in _NEVER_NEGATIVE and not fast_math:
+        result = result.clamp(0, None)
+    return result.in_f32().unknown_where(doubt)

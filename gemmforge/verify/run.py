@@ -1,0 +1,165 @@
+"""Verifies built kernels in worker processes, and records the evidence by each binary's hash."""
+
+import contextlib
+import dataclasses
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from ..build import device
+from ..build.builder import build_proxies, can_proxy
+from ..build.files import write_atomically
+from ..build.function import binary_of
+from ..build.options import Options
+from ..build.progress import progress_bar
+from ..build.results import Evidence
+from ..build.store import Built, Failed
+from ..recipe.serial import to_json
+from .lane import Job, Lane, Report
+
+# They take turns on one GPU and each holds a context, so more would add little.
+_MOST_GPU_WORKERS = 10
+# To find the case that crashed costs another crash. After so many, the first few tell enough.
+_MOST_RERUNS = 4
+
+
+@dataclass(frozen=True)
+class Patience:
+    """In seconds."""
+
+    gpu: float = 15.0  # for all the cases of one binary
+    simulator: float = 600.0  # for one case
+    whole: float | None = None  # after this, what has not started fails as unverified
+
+
+@dataclass(frozen=True)
+class _Task:
+    built: Built
+    evidence: Evidence
+    runs: Built  # itself, or its proxy
+
+
+def verify_kernels(
+    kernels: Sequence[Built],
+    options: Options,
+    *,
+    proxy: bool = True,
+    simulate: bool = True,
+    again: bool = True,
+    patience: Patience = Patience(),
+    on_failure: Callable[[Failed], None] = lambda failed: None,
+) -> list[Failed]:
+    """Each runs on the local GPU if that is its target, else there by proxy, else in the simulator.
+
+    One that can run nowhere keeps the evidence it has. Unless `again`, so does one that has passed this check before.
+    """
+    tasks = _tasks(kernels, options, proxy, simulate)
+    tasks = [task for task in tasks if again or not task.built.results.passed(task.evidence)]
+    if not tasks:
+        return []
+    # A recipe's binaries go to one worker on a GPU, since they share their cases.
+    batches: dict[object, list[_Task]] = {}
+    for task in tasks:
+        batches.setdefault(id(task) if task.evidence == "simulated" else task.built.recipe, []).append(task)
+    workers = options.jobs or len(os.sched_getaffinity(0))
+    if not options.jobs and any(task.evidence != "simulated" for task in tasks):
+        workers = min(workers, _MOST_GPU_WORKERS)
+
+    with progress_bar("verify", len(tasks), options.progress) as advance:
+        session = _Session(list(batches.values()), patience, advance, on_failure)
+        session.run(min(workers, len(batches)))
+    return [session.failures[id(task)] for task in tasks if id(task) in session.failures]
+
+
+def _tasks(kernels: Sequence[Built], options: Options, proxy: bool, simulate: bool) -> list[_Task]:
+    host = device.local_target()
+    proxies = {}
+    if host and proxy:
+        wanted = [built for built in kernels if can_proxy(built.plan.target, host)]
+        proxies = dict(zip(map(id, wanted), build_proxies(wanted, host, options), strict=True)) if wanted else {}
+    tasks = []
+    for built in kernels:
+        if built.plan.target == host:
+            tasks.append(_Task(built, "hardware", built))
+        elif isinstance(stand_in := proxies.get(id(built)), Built):
+            tasks.append(_Task(built, "proxy", stand_in))
+        elif simulate and built.plan.backend == "gluon":
+            tasks.append(_Task(built, "simulated", built))
+    return tasks
+
+
+class _Session:
+    def __init__(
+        self,
+        batches: list[list[_Task]],
+        patience: Patience,
+        advance: Callable[[], None],
+        on_failure: Callable[[Failed], None],
+    ) -> None:
+        self.failures: dict[int, Failed] = {}
+        self._pending: queue.SimpleQueue[list[_Task]] = queue.SimpleQueue()
+        for batch in batches:
+            self._pending.put(batch)
+        self._patience, self._advance, self._on_failure = patience, advance, on_failure
+        self._deadline = time.monotonic() + (float("inf") if patience.whole is None else patience.whole)
+        self._reruns = threading.Semaphore(_MOST_RERUNS)
+        self._lock = threading.Lock()
+        self._stopping = False
+
+    def run(self, workers: int) -> None:
+        with contextlib.ExitStack() as stack:
+            lanes = [stack.enter_context(Lane()) for _ in range(workers)]
+            threads = stack.enter_context(ThreadPoolExecutor(workers))
+            try:
+                for future in [threads.submit(self._drain, lane) for lane in lanes]:
+                    future.result()
+            finally:
+                self._stopping = True
+                for lane in lanes:
+                    lane.stop()
+
+    def _drain(self, lane: Lane) -> None:
+        with contextlib.suppress(queue.Empty):
+            while True:
+                for task in self._pending.get_nowait():
+                    report = self._check(lane, task) if time.monotonic() < self._deadline else None
+                    if self._stopping:
+                        return
+                    with self._lock:
+                        self._record(task, report)
+
+    def _check(self, lane: Lane, task: _Task) -> Report:
+        simulated = task.evidence == "simulated"
+        binary = dataclasses.replace(binary_of(task.runs), tuned=(), untried=False)
+        if simulated:
+            binary = dataclasses.replace(binary, image=task.runs.source.read_bytes())
+        job = Job(to_json(task.built.recipe), binary, task.built.plan.stages, simulated)
+        seconds = self._patience.simulator if simulated else self._patience.gpu
+        report = lane.run(job, seconds)
+        if report.crashed and not (simulated or self._stopping) and self._reruns.acquire(blocking=False):
+            second = lane.run(dataclasses.replace(job, careful=True), seconds)
+            return (
+                Report(False, f"{report.text}\nRun again case by case, it was {second.text}") if second.ok else second
+            )
+        return report
+
+    def _record(self, task: _Task, report: Report | None) -> None:
+        built, log = task.built, task.built.source.with_name("verify.log")
+        self._advance()
+        if report and report.ok:
+            built.results.save(task.evidence, report.facts)
+            log.unlink(missing_ok=True)
+            return
+        if report:
+            built.results.refute(task.evidence, report.text)
+            write_atomically(log, f"{built.name}\n{report.text}\n".encode())
+            place = {"hardware": "on the GPU", "proxy": "by proxy", "simulated": "in the simulator"}[task.evidence]
+            failed = Failed(built.recipe, built.plan, f"failed {place}\n  " + report.text.replace("\n", "\n  "), log)
+            self._on_failure(failed)
+        else:
+            failed = Failed(built.recipe, built.plan, "not verified: the time allowed ran out")
+        self.failures[id(task)] = failed

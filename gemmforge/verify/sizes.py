@@ -1,0 +1,42 @@
+"""The nearest problem size that a recipe accepts."""
+
+import math
+from fractions import Fraction
+
+from ..recipe.model import Recipe, Size
+from ..recipe.signature import signature_of
+from ..runtime.signature import Sizes
+
+_VECTOR_BYTES = 16
+
+
+def legal_size(recipe: Recipe, size: Size, aligned: bool = False, chunks: int = 1) -> Size:
+    """The least size from `size` up.
+
+    If `aligned`, rows are also whole vectors, even when cut into `chunks`, so that no tensor is copied on its way
+    to the kernel. Narrow tensors, such as those of one value a group, are let be.
+    """
+    signature = signature_of(recipe)
+    units = {"m": 1, "n": 1, "k": 1}
+
+    def require(axis: str, unit: int) -> None:
+        axis = "m" if axis in ("gathered", "scattered") else axis
+        if axis in units:
+            units[axis] = math.lcm(units[axis], unit)
+
+    for operand in signature.arguments[:2]:
+        for dim in operand.dims:
+            require(dim.axis, dim.over * (chunks if dim.axis == "n" and dim.over > 1 else 1))
+    if recipe.b.scale and recipe.b.scale.block[0] > 1 and chunks > 1:
+        require("n", recipe.b.scale.block[0] * chunks)  # a block of scales cannot serve two chunks
+    for tensor in (*signature.arguments, *signature.outputs) if aligned else ():
+        if tensor.dims and not tensor.keyword:
+            dim = tensor.dims[-2 if tensor.column_major else -1]
+            if dim.over <= 8 and (dim.axis == "n" or len(tensor.dims) > 1):
+                row_bytes = Fraction(dim.times * tensor.dtype.itemsize, dim.over * (chunks if dim.axis == "n" else 1))
+                require(dim.axis, (row_bytes / _VECTOR_BYTES).denominator)
+
+    m, n, k = (-(-getattr(size, axis) // unit) * unit for axis, unit in units.items())
+    while any(rule.dim.length(Sizes(m, n, k)) % rule.of for rule in signature.rules):
+        n += units["n"]
+    return Size(m, n, k, size.e)

@@ -1,0 +1,228 @@
+"""Every catalogue recipe in plain PyTorch. Nothing here uses gemmforge's IR or number formats.
+
+Each function takes a kernel's arguments, with floats already widened, and gives results that are not yet rounded.
+"""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch.nn import functional as F
+
+from gemmforge.paths import RECIPES
+from gemmforge.recipe.load import find_recipe_files, load_recipes
+
+E2M1_VALUES = (0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6)
+# Half a step: relative to a normal number, and among the subnormal ones.
+HALF_STEPS = {
+    "f32": (2**-24, 0),
+    "bf16": (2**-8, 0),
+    "f16": (2**-11, 2**-25),
+    "e4m3": (2**-4, 2**-10),
+    "e2m1": (2**-2, 2**-2),
+    "e8m0": (0, 0),
+}
+
+
+def catalogue():
+    return [recipe for path in find_recipe_files([RECIPES]) for recipe in load_recipes(path)]
+
+
+def run_handwritten(recipe, arguments, precision=torch.float64):
+    def widened(value):
+        wide = torch.is_tensor(value) and (value.is_floating_point() or value.dtype == torch.int8)
+        return value.float().to(precision) if wide else value
+
+    function = HANDWRITTEN[recipe.name.removesuffix("_bf16").removesuffix("_f16")]
+    results = function(**{name: widened(value) for name, value in arguments.items()})
+    return results if isinstance(results, tuple) else (results,)
+
+
+def assert_matches(recipe, results, wanted, slack):
+    """Each element is `wanted`, rounded, give or take `slack` times the output's typical size."""
+    results = results if isinstance(results, tuple) else (results,)
+    got = [
+        e2m1_values(result) if output.dtype.name == "e2m1" else result.float().double()
+        for output, result in zip(recipe.outputs, results, strict=True)
+    ]
+    wanted = [want.double() for want in wanted]
+    if recipe.name in ("quant_mxfp8", "quant_nvfp4"):
+        # A scale that lies on a boundary may round either way, and its block then follows it.
+        ratio = wanted[1] / got[1]
+        assert ((ratio >= 0.5) & (ratio <= 2)).all() and (ratio != 1).double().mean() <= 20 * slack
+        size = 32 if recipe.name == "quant_mxfp8" else 16
+        wanted = [wanted[0] * spread(ratio, size, wanted[0]), got[1]]
+    for output, have, want in zip(recipe.outputs, got, wanted, strict=True):
+        assert have.shape == want.shape, output.name
+        want = want.clamp(output.dtype.lowest, output.dtype.highest)
+        relative, absolute = HALF_STEPS[output.dtype.name]
+        allowed = (relative * want.abs()).clamp(min=absolute) + slack * (want.abs() + want.square().mean().sqrt())
+        wrong = (~((have - want).abs() <= allowed)).nonzero()
+        if len(wrong):
+            at = tuple(wrong[0].tolist())
+            raise AssertionError(f"{output.name}: {len(wrong)} wrong; {at} is {have[at].item()}, not {want[at].item()}")
+
+
+def nibbles(packed):
+    return torch.stack((packed % 16, packed // 16), dim=-1).flatten(-2).long()
+
+
+def e2m1_values(packed):
+    return torch.tensor(E2M1_VALUES, dtype=torch.float64, device=packed.device)[nibbles(packed)]
+
+
+def by_blocks(function, x, size, dim=-1):
+    return torch.stack([function(block, dim) for block in x.split(size, dim)], dim)
+
+
+def spread(blocks, size, like):
+    return blocks.repeat_interleave(size, -1)[..., : like.shape[-1]]
+
+
+def swiglu(z):
+    gate, up = z.chunk(2, -1)
+    return F.silu(gate) * up
+
+
+def quantise_fp8(y):
+    scale = by_blocks(torch.amax, y.abs(), 128).clamp(min=1e-4) / 448
+    return y / spread(scale, 128, y), scale
+
+
+def gradient(function, at, upstream):
+    with torch.enable_grad():
+        at = at.detach().requires_grad_()
+        return torch.autograd.grad(function(at), at, upstream)[0]
+
+
+def owned(offsets):
+    return [slice(start, end) for start, end in pairwise([0, *offsets.tolist()])]
+
+
+def linear_gelu(a, b, bias):
+    pre = F.linear(a, b, bias)
+    return F.gelu(pre), pre
+
+
+def geglu(a, b):
+    gate_weight, up_weight = b.chunk(2)
+    return F.gelu(F.linear(a, gate_weight), approximate="tanh") * F.linear(a, up_weight)
+
+
+def swiglu_clamped(a, b, bias):
+    z = F.linear(a, b, bias)
+    gate, up = z[..., ::2].clamp(max=7), z[..., 1::2].clamp(-7, 7)
+    return (up + 1) * gate * torch.sigmoid(1.702 * gate)
+
+
+def gelu_backward(a, b, pre):
+    out = gradient(F.gelu, pre, a @ b)
+    return out, by_blocks(torch.sum, out, 128, dim=0)
+
+
+def residual_sumsq(a, b, residual):
+    out = residual + F.linear(a, b)
+    return out, by_blocks(torch.sum, out.square(), 128)
+
+
+def qk_norm(a, b, weight):
+    heads = F.linear(a, b).split(128, -1)
+    return torch.cat([F.rms_norm(head, head.shape[-1:], weight[: head.shape[-1]], 1e-6) for head in heads], -1)
+
+
+def rope(a, b, position, cos_table, sin_table):
+    z = F.linear(a, b)
+    known = (position >= 0) & (position < len(cos_table))
+    turns = torch.complex(cos_table, sin_table)[position.long() * known] * known[:, None]
+    heads = [torch.view_as_complex(head.unflatten(-1, (-1, 2)).contiguous()) for head in z[:, :5120].split(128, -1)]
+    turned = [torch.view_as_real(head * turns[:, : head.shape[-1]]).flatten(-2) for head in heads]
+    return torch.cat([*turned, z[:, 5120:]], -1)
+
+
+def quant_mxfp8(a, b):
+    z = F.linear(a, b)
+    mantissa, exponent = torch.frexp((by_blocks(torch.amax, z.abs(), 32) / 448).clamp(min=2**-126))
+    scale = torch.ldexp(torch.where(mantissa == 0.5, mantissa, 1.0), exponent)
+    return z / spread(scale, 32, z), scale
+
+
+def quant_nvfp4(a, b, global_scale):
+    y = F.linear(a, b) * global_scale
+    scale = (by_blocks(torch.amax, y.abs(), 16) / 6).clamp(2**-9, 448).float().to(torch.float8_e4m3fn).to(y.dtype)
+    return y / spread(scale, 16, y), scale
+
+
+def lm_head(a, b, target):
+    logits = F.linear(a, b)
+    rows = ((target >= 0) & (target < len(b))).nonzero()[:, 0]
+    picked = logits.new_zeros(len(a), math.ceil(len(b) / 128))
+    picked[rows, target[rows] // 128] = logits[rows, target[rows]]
+    return by_blocks(torch.logsumexp, logits, 128), picked
+
+
+def fp8_blockwise(a, b, a_scale, b_scale):
+    b_scale = b_scale.repeat_interleave(128, 0)[: len(b)]
+    blocks = zip(a.split(128, 1), b.split(128, 1), a_scale.T, b_scale.T, strict=True)
+    return sum(x @ w.T * torch.outer(x_scale, w_scale) for x, w, x_scale, w_scale in blocks)
+
+
+def pretiled(a, b):
+    tiles = b.new_empty(len(b), 16, b.shape[1], 16)
+    for i in range(16):
+        for j in range(16):
+            tiles[:, 8 * (i // 8) + 2 * (i % 4) + j // 8, :, 8 * (i // 4 % 2) + j % 8] = b[:, :, i, j]
+    return F.linear(a, tiles.flatten(2).flatten(0, 1))
+
+
+def by_expert(a, b, offsets):
+    return torch.cat([F.linear(a[rows], weight) for rows, weight in zip(owned(offsets), b, strict=True)])
+
+
+def moe_down(a, b, router_weight, offsets, scatter):
+    weighted = by_expert(a, b, offsets) * router_weight[:, None]
+    return torch.empty_like(weighted).index_copy(0, scatter.long(), weighted)
+
+
+def w8a8(a, b, row_scale, col_scale):
+    return F.linear(a, b) * torch.outer(row_scale, col_scale)
+
+
+HANDWRITTEN = {
+    "matmul_nt": lambda a, b: a @ b.T,
+    "matmul_nn": lambda a, b: a @ b,
+    "matmul_tn": lambda a, b: a.T @ b,
+    "matmul_tt": lambda a, b: a.T @ b.T,
+    "addmm": lambda a, b, c, alpha, beta: torch.addmm(c, a, b, alpha=alpha, beta=beta),
+    "linear": lambda a, b, bias: F.linear(a, b, bias),
+    "linear_gelu": linear_gelu,
+    "linear_relu2": lambda a, b, bias: F.relu(F.linear(a, b, bias)).square(),
+    "weight_grad": lambda a, b, grad: grad + a.T @ b,
+    "swiglu": lambda a, b: swiglu(F.linear(a, b)),
+    "swiglu_interleaved": lambda a, b: F.silu(F.linear(a, b[::2])) * F.linear(a, b[1::2]),
+    "swiglu_train": lambda a, b: (swiglu(F.linear(a, b)), F.linear(a, b)),
+    "geglu": geglu,
+    "swiglu_clamped": swiglu_clamped,
+    "swiglu_backward": lambda a, b, saved: gradient(swiglu, saved, a @ b),
+    "gelu_backward": gelu_backward,
+    "column_sums": lambda a, b: (F.linear(a, b), by_blocks(torch.sum, F.linear(a, b), 128, dim=0)),
+    "residual_sumsq": residual_sumsq,
+    "rmsnorm_swiglu": lambda a, b, rstd: swiglu(F.linear(a * rstd[:, None], b)),
+    "qk_norm": qk_norm,
+    "rope": rope,
+    "quant_fp8": lambda a, b: quantise_fp8(F.linear(a, b)),
+    "swiglu_fp8": lambda a, b, bias: quantise_fp8(swiglu(F.linear(a, b, bias))),
+    "quant_mxfp8": quant_mxfp8,
+    "quant_nvfp4": quant_nvfp4,
+    "lm_head": lm_head,
+    "w8a8_fp8": w8a8,
+    "w8a8_int8": w8a8,
+    "fp8_blockwise": fp8_blockwise,
+    "mxfp8": lambda a, b, a_scale, b_scale: F.linear(a * spread(a_scale, 32, a), b * spread(b_scale, 32, b)),
+    "mxfp4": lambda a, b, b_scale: F.linear(a, e2m1_values(b).to(a.dtype) * spread(b_scale, 32, a)),
+    "w4a16": lambda a, b, b_scale, b_zero: F.linear(a, (nibbles(b) - spread(b_zero, 128, a)) * spread(b_scale, 128, a)),
+    "pretiled": pretiled,
+    "bmm": lambda a, b: torch.bmm(a, b.mT),
+    "moe_up": lambda a, b, offsets, gather: swiglu(by_expert(a[gather.long()], b, offsets)),
+    "moe_down": moe_down,
+    "moe_weight_grad": lambda a, b, offsets: torch.stack([a[rows].T @ b[rows] for rows in owned(offsets)]),
+}

@@ -1,0 +1,216 @@
+"""The binaries that tests/gpu needs. `python -m tests.support.prebuilt [PART]...` builds them, with no GPU.
+
+The catalogue's go to OUT, as `gemmforge build` puts them there, and the others to OUT/tests. A host with no compiler
+finds them in a copy of that folder.
+
+GEMMFORGE_TEST_OUT       OUT; by default the checkout's out/
+GEMMFORGE_TEST_SEEDS     how many random recipes each backend gets (200), or a range such as 40:60
+"""
+
+import argparse
+import contextlib
+import functools
+import itertools
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from gemmforge.build.builder import build
+from gemmforge.build.device import local_target
+from gemmforge.build.options import Options
+from gemmforge.build.pipeline import fill
+from gemmforge.build.store import Failed
+from gemmforge.errors import Unsupported
+from gemmforge.plan.candidates import default_slots
+from gemmforge.targets import DEFAULT_TARGET
+from tests.support.cutedsl_families import build_all
+from tests.support.families import PROXIES, linear_for_mma_sync, proxies
+from tests.support.handwritten import catalogue
+from tests.support.inline import group, inline, tensor
+from tests.support.operand_recipes import OPERAND_CATALOGUE, operand_recipes
+from tests.support.samples import compiled_once, random_slot, slots_of_each_kind
+
+OUT = Path(os.environ.get("GEMMFORGE_TEST_OUT", Path(__file__).parents[2] / "out"))
+SEEDS = range(*map(int, os.environ.get("GEMMFORGE_TEST_SEEDS", "200").split(":")))
+TARGET = local_target() or DEFAULT_TARGET
+
+# The hard cases use no others of the catalogue, so that a change can be tried without building it all.
+HARD_CASES = (
+    "linear",
+    "addmm",
+    "moe_up",
+    "moe_down",
+    "moe_weight_grad",
+    "bmm",
+    "quant_fp8",
+    "w8a8_fp8",
+    "fp8_blockwise",
+)
+
+# One expression a column, so that one binary with one output tries them all.
+ACTIVATIONS = ("sigmoid", "silu", "softplus", "gelu", "gelu_tanh", "tanh", "erf", "relu")
+EDGES = (
+    "relu(acc)",
+    "clamp(acc, -1, 1)",
+    "maximum(acc, 0.5)",
+    "maximum(0.5, acc)",
+    "minimum(acc, 0.5)",
+    "minimum(0.5, acc)",
+    "acc - 256",
+    "cast(acc, bf16) - 256",
+)
+
+
+def by_column(expressions):
+    choice = expressions[0]
+    for column, expression in enumerate(expressions[1:], 1):
+        choice = f"where(col(acc) % {len(expressions)} == {column}, {expression}, {choice})"
+    return f"out = {choice}"
+
+
+@functools.cache
+def hard_case_recipes():
+    return {
+        "activations": inline(by_column([f"{op}(acc)" for op in ACTIVATIONS]), name="activations"),
+        "edges": inline(by_column(EDGES), name="edges"),
+        "groups": inline(
+            "z = acc + bias; peak = amax(z, across); total = sum(exp(z), across); top = amax(z, down)",
+            name="groups",
+            inputs={"bias": tensor("f32", "n")},
+            groups={"across": group("n", 32), "down": group("m", 32)},
+            outputs={"z": "e4m3", "peak": "f32", "total": "f32", "top": "f32"},
+        ),
+        "masked": inline(
+            "out = where(mask, acc + by_row, acc * by_col)",
+            name="masked",
+            inputs={"mask": tensor("bool", "m", "n"), "by_row": tensor("f32", "m"), "by_col": tensor("f32", "n")},
+        ),
+        # Has the name and the signature of a recipe in the catalogue.
+        "twin": inline(
+            "out = acc - bias", name="linear", inputs={"bias": tensor("bf16", "n")}, outputs={"out": "bf16"}
+        ),
+    }
+
+
+@functools.cache
+def recipes():
+    return {recipe.name: recipe for recipe in catalogue()} | hard_case_recipes() | operand_recipes()
+
+
+@functools.cache
+def kernels_of(name, backend):
+    """Raises Unsupported if that backend does not serve the recipe."""
+    if name in hard_case_recipes() | operand_recipes():
+        return _sound(fill(_hard_case_slots(name, backend), Options(OUT / "tests")))
+    outcome = build([recipes()[name]], [TARGET], [backend], Options(OUT))
+    return _sound([*outcome.kernels, *outcome.failures])
+
+
+def random_kernels(seed, backends=TARGET.backends):
+    """One binary for each backend."""
+    return _sound(fill(_random_slots(seed, backends), Options(OUT / "tests")))
+
+
+def kernels_of_each_kind(backends=TARGET.backends):
+    return _sound(_build_each_kind(backends, Options(OUT)))
+
+
+def _sound(results):
+    failures = [str(result) for result in results if isinstance(result, Failed)]
+    assert not failures, "\n".join(failures)
+    return results
+
+
+def _hard_case_slots(name, backend):
+    """The widest and the narrowest tile."""
+    recipe = recipes()[name]
+    offered = default_slots(recipe, TARGET, backend)
+    chosen = offered[:1] if name == "twin" else dict.fromkeys((offered[0], offered[-1]))
+    if name in operand_recipes() and backend == "gluon":  # these are many and slow to compile, so they take turns
+        chosen = [offered[-(list(operand_recipes()).index(name) % 2)]]
+    return [compiled_once(recipe, plans[0], plans) for plans in chosen]
+
+
+def operand_slots(backends=TARGET.backends):
+    """Of the recipes that each backend serves."""
+    slots = []
+    for name, backend in itertools.product(operand_recipes(), backends):
+        with contextlib.suppress(Unsupported):
+            slots += _hard_case_slots(name, backend)
+    return slots
+
+
+def _random_slots(seed, backends):
+    return [random_slot(seed, TARGET, backend) for backend in backends]
+
+
+def _hard_cases_first():
+    return sorted(catalogue(), key=lambda recipe: (*HARD_CASES, recipe.name).index(recipe.name))
+
+
+def _build_hard(backends, options):
+    slots = [slot for name in hard_case_recipes() for backend in backends for slot in _hard_case_slots(name, backend)]
+    chosen = [recipe for recipe in catalogue() if recipe.name in HARD_CASES]
+    return [*_build_recipes(chosen, backends, options), *fill(slots, _aside(options))]
+
+
+def _build_operands(backends, options):
+    chosen = [recipes()[name] for name in OPERAND_CATALOGUE]
+    return [*_build_recipes(chosen, backends, options), *fill(operand_slots(backends), _aside(options))]
+
+
+def _build_each_kind(backends, options):
+    return fill(slots_of_each_kind(_hard_cases_first(), TARGET, backends), options)
+
+
+def _build_random(backends, options):
+    return fill([slot for seed in SEEDS for slot in _random_slots(seed, backends)], _aside(options))
+
+
+def _build_recipes(chosen, backends, options):
+    # A backend that is named must serve every recipe, so name none unless one is left out.
+    outcome = build(chosen, [TARGET], () if set(backends) == set(TARGET.backends) else backends, options)
+    return [*outcome.kernels, *outcome.failures]
+
+
+def _build_proxies(backends, options):
+    if "gluon" not in backends or TARGET.vendor != "nvidia":
+        return []
+    return [*linear_for_mma_sync(_aside(options), TARGET)[1], *proxies(PROXIES, _aside(options), TARGET)]
+
+
+def _aside(options):
+    return replace(options, out=options.out / "tests")
+
+
+PARTS = {
+    "hard": _build_hard,
+    "sanitize": _build_each_kind,
+    "catalogue": lambda backends, options: _build_recipes(catalogue(), backends, options),
+    "operands": _build_operands,
+    "random": _build_random,
+    "proxies": _build_proxies,
+    "cutedsl_families": lambda backends, options: build_all(_aside(options)) if "cutedsl" in backends else [],
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default all")
+    parser.add_argument("--backend", action="append", choices=TARGET.backends)
+    parser.add_argument("--jobs", type=int)
+    given = parser.parse_args()
+    if unknown := set(given.parts) - set(PARTS):
+        parser.error(f"there is no part {', '.join(sorted(unknown))}")
+    failed = False
+    for part in given.parts or PARTS:
+        results = PARTS[part](given.backend or TARGET.backends, Options(OUT, given.jobs, progress=True))
+        failures = [result for result in results if isinstance(result, Failed)]
+        print(*failures, f"{part}: {len(results) - len(failures)} built, {len(failures)} failed", sep="\n", flush=True)
+        failed |= bool(failures)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,399 @@
+"""Seeded random recipes that mix the whole language.
+
+Each grows a trunk from `acc` by a few steps. Every step keeps values near 1 and within each function's domain, so
+the verifier's bounds stay narrow.
+"""
+
+import random
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import yaml
+
+from gemmforge.recipe.load import recipes_from_text
+
+# Generated code might want any of these for itself.
+AWKWARD_NAMES = str.split(
+    "gl M N K C tmp0 tmp1 cute cutlass kernel m n k e i j x0 v0 tile stage mask self float range math triton gluon "
+    "epilogue a_desc out_ptr NUM_WARPS TILE_M rows cols _ __x λ"
+)
+FLOAT_INPUTS = ("bf16", "bf16", "f16", "f32", "f32", "e4m3", "e5m2")
+INTEGER_INPUTS = ("i8", "i32", "i64")
+OUTPUTS = {  # how a float near 1 is fitted to each dtype
+    "bf16": "{}",
+    "f16": "{}",
+    "f32": "{}",
+    "e4m3": "{} * 256",
+    "e5m2": "{} * 30000",
+    "e2m1": "{} * 3",
+    "e8m0": "abs({}) + 0.01",
+    "i8": "{} * 64",
+    "u4": "{} * 4 + 8",
+    "i32": "{} * 100",
+    "i64": "{} * 100",
+    "bool": "{} > 0.3",
+}
+UNARY = (
+    "-{x}",
+    "abs({x}) - 0.5",
+    "relu({x}) + 0.25 * {x}",
+    "exp(clamp({x}, -4, 1))",
+    "exp2(-abs({x}))",
+    "log(abs({x}) + 0.5)",
+    "log2({x} * {x} + 0.25) / 2",
+    "log1p(abs({x}))",
+    "sqrt(abs({x}) + 0.125)",
+    "{x} * rsqrt({x} ** 2 + 0.5)",
+    "sin({x} * 2)",
+    "cos({x})",
+    "tanh({x})",
+    "erf({x})",
+    "2 * sigmoid({x}) - 1",
+    "silu({x})",
+    "softplus({x})",
+    "gelu({x})",
+    "gelu_tanh({x})",
+    "{x} - floor({x} * 2) / 4",
+    "ceil({x} * 8) / 8",
+    "round({x} * 16) / 16",
+    "clamp_min({x}, -0.75)",
+    "clamp_max({x}, 1.25)",
+    "clamp({x}, -inf, 2) ** 3 / (1 + {x} ** 2)",
+    "(abs({x}) + 0.5) ** 0.7",
+    "(abs({x}) + 1) ** -2",
+    "cast({x}, bf16)",
+    "cast({x}, f16)",
+    "cast({x}, f32)",
+    "cast({x}, e4m3)",
+    "cast({x}, e5m2)",
+    "cast({x} * 2, e2m1) / 2",
+    "{x} / cast(abs({x}) + 0.5, e8m0)",
+    "cast({x} * 50, i8) / 50",
+    "cast({x} * 8, i32) // 3 * 0.375",
+    "{x} + cast({x} * 2, i64) % 3 / 4",
+    "cast({x} * 4 + 8, u4) / 4 - 2",
+)
+BINARY = (
+    "{x} + {y}",
+    "{x} - {y}",
+    "{y} - {x} / 3",
+    "{x} * {y} / 2 + {x}",
+    "{x} / (abs({y}) + 0.5)",
+    "{y} / (1 + {x} * {x})",
+    "maximum({x}, {y}) + {x} / 4",
+    "minimum({y}, {x}) - {x} / 4",
+    "silu({x}) * {y}",
+    "where({x} > {y}, {x}, {y} / 2 - {x})",
+    "where(({x} <= 0.5) & ~({y} < 0), {x}, {y} - {x})",
+    "where(({x} >= 1) | ({y} != {x}), {x} + {y}, 0)",
+    "{x} * ({y} > 0) + {x} / 2",
+    "(abs({x}) + 0.5) ** tanh({y})",
+)
+# What goes into each reduction, and how its result is brought back near 1.
+REDUCTIONS = (
+    ("sum", "{x}", "{r} / {root}"),
+    ("sum", "exp(tanh({x}))", "{r} / {size}"),
+    ("mean", "{x} * {x}", "rsqrt({r} + 0.25)"),
+    ("mean", "{x}", "{r}"),
+    ("prod", "1 + tanh({x}) / {size}", "{r}"),
+    ("amax", "abs({x})", "maximum({r}, 0.1) / 2"),
+    ("amax", "{x} - 9", "{r} + 8"),
+    ("amin", "{x} + 9", "{r} - 8"),
+    ("logsumexp", "{x}", "{r} / 4"),
+    ("sum", "{x} > 0", "{r} / {size}"),
+    ("amax", "cast({x} * 4, i32) - 99", "({r} + 99) / 8"),
+    ("amin", "where({x} > 0.5, col({x}), 9999)", "{r} % 7 / 4"),
+    ("prod", "where({x} > 0, 1, -1)", "{r} * 0.5"),
+)
+POWERS_OF_TWO = (2, 4, 8, 16, 32, 64, 128, 256)
+OTHER_SIZES = (96, 160, 192, 224)
+MOST_ROWS, MOST_COLUMNS = 128, 256
+
+
+@dataclass(frozen=True)
+class Value:
+    name: str
+    scale: Fraction = Fraction(1)
+    path: tuple = ()  # the splits and joins behind it; values combine only where these agree
+    span: Fraction = Fraction(1)  # accumulator columns that a tile needs for each of its columns
+    whole: bool = True  # reaches `acc` with no chunked split
+    row_groups: tuple = ()
+    col_groups: tuple = ()
+
+
+def random_recipe_text(seed, any_size=False, **keys):
+    """`any_size` allows a group size that only cutedsl serves. `keys` override, as in `problem="batched"`."""
+    return _Writer(seed, any_size, keys).write()
+
+
+def random_recipe(seed, any_size=False, **keys):
+    return recipes_from_text(random_recipe_text(seed, any_size, **keys), f"random_{seed}.yaml")[0]
+
+
+class _Writer:
+    def __init__(self, seed, any_size, keys):
+        self.random = random.Random(seed)
+        self.seed, self.keys = seed, keys
+        self.odd_size = self.random.choice(OTHER_SIZES) if any_size else None
+        self.rows_reduce = keys.get("problem") != "ragged_m" and not keys.get("scatter")
+        self.unused_names = self.random.sample(AWKWARD_NAMES, 6)
+        self.count = 0
+        self.lines, self.inputs, self.groups, self.outputs = [], {}, {}, {}
+        self.earlier = []
+        self.chunked_acc = self.reduced_whole = False
+
+    def write(self):
+        trunk = self.feed_main(Value("acc")) if self.odd_size else Value("acc")
+        steps = (self.unary, self.binary, self.feed_main, self.side_output, self.contract, self.rotate, self.expand)
+        chosen = self.random.choices(steps, (2, 4, 3, 2, 2, 1, 1), k=self.random.randint(2, 4))
+        # So that any run of seeds as long as UNARY has every function.
+        chosen.insert(self.random.randint(0, len(chosen)), lambda x: self.unary(x, UNARY[self.seed % len(UNARY)]))
+        for step in chosen:
+            self.earlier.append(trunk)
+            trunk = step(trunk)
+        if not self.outputs or self.chance(0.85):
+            self.store(trunk)
+        else:
+            self.store(self.reduce(trunk) or trunk)
+        dtype = self.pick("bf16", "f16")
+        recipe = {
+            "name": f"random_{self.seed}",
+            "layout": "tn" if self.keys.get("problem") == "ragged_k" else self.pick("nt", "nt", "nn", "tn", "tt"),
+            "a": dtype,
+            "b": dtype,
+            "fast_math": self.chance(0.15),
+            "inputs": self.inputs,
+            "groups": self.groups,
+            "outputs": self.outputs,
+            **self.keys,
+        }
+        head = yaml.safe_dump(recipe, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
+        return head + "epilogue: |\n" + "".join(f"  {line}\n" for line in self.lines)
+
+    # Steps: each takes the trunk and gives the next.
+
+    def unary(self, x, form=None):
+        return self.assign(x, (form or self.pick(*UNARY)).format(x=x.name))
+
+    def binary(self, x):
+        peers = [value for value in self.earlier if value.path == x.path and value.name != x.name]
+        if peers and self.chance(0.25):
+            peer = self.pick(*peers)
+            return self.combine(replace(x, whole=x.whole or peer.whole), peer.name)
+        return self.combine(x, self.operand(x))
+
+    def feed_main(self, x):
+        reduced = self.reduce(x)
+        if reduced is None:
+            return self.binary(x)
+        if self.chance(0.3):
+            self.store(reduced)
+        if self.chance(0.3) and (coarser := self.reduce(reduced)):
+            reduced = self.combine(reduced, coarser.name) if self.chance(0.5) else coarser
+        return self.combine(x, reduced.name)
+
+    def side_output(self, x):
+        value = (self.chance(0.75) and self.reduce(x)) or x
+        if value is not x and self.chance(0.3):
+            value = self.pick(self.reduce, self.reshape_reduced)(value) or value
+        self.store(value)
+        return x
+
+    def contract(self, x):
+        if x.span > 2:
+            return self.unary(x)
+        members, _ = self.split(x)
+        value = self.binary(members[0]) if self.chance(0.3) else members[0]
+        for member in members[1:]:
+            value = self.combine(value, member.name)
+        return value
+
+    def rotate(self, x):
+        """Splits, mixes the members, and joins them again."""
+        if x.span > 2:
+            return self.unary(x)
+        members, group = self.split(x)
+        other = self.operand(members[0])
+        mixed = [self.combine(member, self.pick(other, members[at - 1].name)) for at, member in enumerate(members)]
+        chunked = self.groups[group].get("order") == "chunked"
+        joined = replace(x, whole=members[0].whole, span=members[0].span if chunked else x.span)
+        return self.assign(joined, f"join({', '.join(value.name for value in mixed)}, {group})")
+
+    def expand(self, x):
+        if x.scale > 1:
+            return self.unary(x)
+        count, chunked = self.pick(2, 2, 4), self.chance(0.5)
+        group = self.group("n", count, chunked)
+        wide = replace(x, scale=x.scale * count, path=(*x.path, ("join", count, chunked)))
+        if self.chance(0.5):
+            names = [self.name() for _ in range(count)]
+            saved = self.tensor([*self.pick(["m"], []), self.width(wide)], FLOAT_INPUTS)
+            self.lines.append(f"{', '.join(names)} = split({saved}, {group})")
+            members = [self.combine(x, name).name for name in names]
+        else:
+            members = [x.name, *(self.pick(self.unary, self.binary)(x).name for _ in range(count - 1))]
+        return self.assign(
+            replace(wide, span=x.span / (1 if chunked else count)), f"join({', '.join(members)}, {group})"
+        )
+
+    # Their parts.
+
+    def split(self, x):
+        count = self.pick(2, 2, 4)
+        chunked = self.chance(0.5) and not self.reduced_whole and not self.odd_size
+        self.chunked_acc |= chunked and x.whole
+        group = self.group("n", count, chunked)
+        undoes = x.path[-1:] == (("join", count, chunked),)
+        member = replace(
+            x,
+            scale=x.scale / count,
+            path=x.path[:-1] if undoes else (*x.path, ("split", count, chunked)),
+            span=x.span * count,
+            whole=x.whole and not chunked,
+        )
+        members = [replace(member, name=self.name()) for _ in range(count)]
+        self.lines.append(f"{', '.join(value.name for value in members)} = split({x.name}, {group})")
+        return members, group
+
+    def reduce(self, x):
+        """None if no axis has room for another group."""
+        rows, cols = (self.covered(groups) for groups in (x.row_groups, x.col_groups))
+        choices = [("m", size) for size in POWERS_OF_TWO if rows * size <= MOST_ROWS and self.rows_reduce]
+        if not (x.whole and self.chunked_acc):
+            most = 32 if self.odd_size else MOST_COLUMNS
+            choices += [("n", size) for size in POWERS_OF_TWO if cols * size * x.span <= most]
+            if self.odd_size and cols == 1 and x.span == 1:
+                choices += [("n", self.odd_size)] * 40
+        if not choices:
+            return None
+        axis, size = self.pick(*choices)
+        self.reduced_whole |= axis == "n" and x.whole
+        group = self.group(axis, size)
+        op, before, after = self.pick(*REDUCTIONS)
+        words = {"x": x.name, "size": size, "root": round(size**0.5, 1)}
+        field = "row_groups" if axis == "m" else "col_groups"
+        reduced = replace(x, **{field: (*getattr(x, field), group)})
+        raw = self.assign(reduced, f"{op}({before.format(**words)}, {group})")
+        value = self.assign(reduced, after.format(r=raw.name, **words))
+        return self.combine(value, self.operand(value)) if self.chance(0.25) else value
+
+    def reshape_reduced(self, x):
+        """A split or a join of values that are already reduced."""
+        if x.span * self.covered(x.col_groups) > 16 or self.odd_size:
+            return None
+        group = self.group("n", 2)
+        if self.chance(0.5):
+            return self.assign(x, f"join({x.name}, {self.unary(x).name}, {group})")
+        first, second = self.name(), self.name()
+        self.lines.append(f"{first}, {second} = split({x.name}, {group})")
+        return self.assign(x, f"{first} - {second} / 2")
+
+    def operand(self, x):
+        """An expression near 1 that combines with `x`."""
+        shape = self.shape(x)
+        kind = self.random.choices(("tensor", "number", "integer", "mask", "table", "place"), (8, 1, 1, 1, 3, 2))[0]
+        if kind == "tensor":
+            return self.tensor(shape, ("e8m0",) if self.chance(0.05) else FLOAT_INPUTS)
+        if kind == "number":
+            name = self.name()
+            self.inputs[name] = "float"
+            return name
+        if kind == "integer":
+            text = self.pick("{} / 8", "abs({}) // 3 / 2", "(-{} * 5 - 2) % -3", "maximum(relu({}), 2) / 4")
+            return self.assign(x, text.format(self.tensor(shape, INTEGER_INPUTS))).name
+        if kind == "mask":
+            return self.assign(x, f"where({self.tensor(shape, ('bool',))}, 0.75, -0.5)").name
+        return self.assign(x, self.table_read(x) if kind == "table" else self.place(x)).name
+
+    def table_read(self, x):
+        lengths = [self.pick(8, 64, 100, "any") for _ in range(self.pick(1, 1, 2))]
+        indices = [self.index(x, 37 if length == "any" else length) for length in lengths]
+        return f"{self.tensor(lengths, FLOAT_INPUTS)}[{', '.join(indices)}]"
+
+    def index(self, x, length):
+        """Uniform, contiguous, strided, shifted out of range, or from data."""
+        if self.chance(0.25):
+            return self.tensor(self.shape(x), ("i32", "i64"))
+        forms = (
+            "col({x}) % {length}",
+            "col({x}) % {length}",
+            "row({x}) % {length}",
+            "col({x}) // 8 % {length}",
+            "(col({x}) + 1) % {length}",
+            "(3 * col({x}) + row({x})) % {length}",
+            "col({x}) - 2",
+            "cast({x} * 2, i32) + 3",
+            "5",
+        )
+        return self.pick(*forms).format(x=x.name, length=length)
+
+    def place(self, x):
+        form = self.pick(
+            "(row({x}) * 3 + col({x})) % 7 / 4 - 0.75",
+            "where(col({x}) <= row({x}), 1, -0.5)",
+            "where(col({x}) == {target}, 2, 0.25)",
+            "minimum(col({x}), 40) / 32 - row({x}) // 5 % 2",
+        )
+        target = self.tensor([self.height(x)], ("i32", "i64")) if "target" in form else ""
+        return form.format(x=x.name, target=target)
+
+    def shape(self, x):
+        height, width = self.height(x), self.width(x)
+        if not x.col_groups and not self.odd_size and x.span <= 4 and self.chance(0.15):
+            width += "/" + self.group("n", self.pick(16, 32))
+        if not x.row_groups and self.rows_reduce and self.chance(0.08):
+            height += "/" + self.group("m", self.pick(4, 32, 128))
+        return self.pick([], [height], [height], [width], [width], [width], [height, width], [height, width])
+
+    def height(self, x):
+        return "/".join(["m", *x.row_groups])
+
+    def width(self, x):
+        exact = "n" if x.scale == 1 else f"{x.scale}*n" if x.scale > 1 else f"n/{1 / x.scale}"
+        return "/".join([exact, *x.col_groups])
+
+    def store(self, x):
+        dtype = self.pick("bf16", "bf16", "f32", "f32", "f32", "f16", *OUTPUTS)
+        if dtype in ("e2m1", "u4") and f"n_{self.odd_size}" in x.col_groups:
+            dtype = "i8"  # a packed pair spans two groups, which no tile holds
+        name = "out" if "out" not in self.outputs and self.chance(0.5) else self.name()
+        self.lines.append(f"{name} = {OUTPUTS[dtype].format(x.name)}")
+        column_major = dtype not in ("e2m1", "u4") and not self.keys.get("scatter") and self.chance(0.15)
+        self.outputs[name] = {"dtype": dtype, "layout": "col"} if column_major else dtype
+
+    def combine(self, x, other):
+        return self.assign(x, self.pick(*BINARY).format(x=x.name, y=other))
+
+    def assign(self, like, expression):
+        name = self.name()
+        self.lines.append(f"{name} = {expression}")
+        return replace(like, name=name)
+
+    def tensor(self, shape, dtypes):
+        name = self.name()
+        per_expert = self.keys.get("problem", "dense") != "dense" and self.chance(0.5)
+        self.inputs[name] = {"shape": ["e"] * per_expert + list(shape), "dtype": self.pick(*dtypes)}
+        return name
+
+    def group(self, axis, size, chunked=False):
+        name = f"{'chunks' if chunked else axis}_{size}"
+        self.groups[name] = {"axis": axis, "size": size} | ({"order": "chunked"} if chunked else {})
+        return name
+
+    def covered(self, groups):
+        count = 1
+        for group in groups:
+            count *= self.groups[group]["size"]
+        return count
+
+    def name(self):
+        if self.unused_names and self.chance(0.3):
+            return self.unused_names.pop()
+        self.count += 1
+        return f"t{self.count}"
+
+    def pick(self, *choices):
+        return self.random.choice(choices)
+
+    def chance(self, share):
+        return self.random.random() < share

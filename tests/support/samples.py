@@ -1,0 +1,95 @@
+"""Which few binaries stand for the many: one for each random recipe, and one for each kind of kernel."""
+
+import functools
+import itertools
+import random
+from dataclasses import replace
+
+from gemmforge.build.builder import can_proxy
+from gemmforge.build.pipeline import Slot
+from gemmforge.errors import Unsupported
+from gemmforge.plan.blueprint import MisfitError
+from gemmforge.plan.candidates import blueprint, default_slots
+from gemmforge.plan.families import family_of
+from gemmforge.targets import TARGETS
+from tests.support.random_recipes import random_recipe
+
+PROBLEMS = {
+    "batched": {"problem": "batched"},
+    "ragged_m": {"problem": "ragged_m"},
+    "ragged_k": {"problem": "ragged_k"},
+    "gather": {"gather": True},
+    "scatter": {"scatter": True},
+    "all": {"problem": "ragged_m", "gather": True, "scatter": True},
+}
+# Half the planner's limit: the few longest kernels would take as long to compile as all the others.
+_MOST_UNROLLED = 10_000
+
+
+def random_slot(seed, target, backend):
+    """Two seeds in three take the planner's slots in turn. The third takes any shape that the tuner might."""
+    recipe = _recipe(seed, any_size=backend == "cutedsl" and seed % 11 == 10)
+    offered = default_slots(recipe, target, backend)
+    turn = seed % len(offered)
+    choices = itertools.chain(
+        _any_plans(recipe, target, backend, seed) if seed % 3 == 2 else (),
+        (plans[0] for plans in offered[turn:] + offered[:turn]),
+    )
+    first = next((plan for plan in choices if blueprint(recipe, plan).unrolled_slots <= _MOST_UNROLLED), offered[-1][0])
+    return compiled_once(recipe, first, offered[-1])
+
+
+def compiled_once(recipe, first, plans):
+    """Spills cost only speed, so they are worth no second compile. The last resort is for want of shared memory."""
+    return Slot(recipe, tuple(dict.fromkeys((replace(first, may_spill=True), plans[-1]))))
+
+
+@functools.lru_cache(maxsize=2)
+def _recipe(seed, any_size):
+    """One seed in four is not dense."""
+    kinds = list(PROBLEMS.values())
+    return random_recipe(seed, any_size, **(kinds[seed // 4 % len(kinds)] if seed % 4 == 3 else {}))
+
+
+def _any_plans(recipe, target, backend, seed):
+    family = family_of(recipe, target)
+    shapes = list(family.shapes(recipe, target, backend))
+    random.Random(seed).shuffle(shapes)
+    for shape in shapes:
+        try:
+            yield family.fit(recipe, shape)
+        except MisfitError:
+            continue
+
+
+def slots_of_each_kind(recipes, host, backends):
+    """Enough of these recipes' slots to hold each skeleton, scheduler and loader that runs on `host`."""
+    slots, seen = [], set()
+    targets = [host, *[target for target in TARGETS.values() if can_proxy(target, host)][:1]]
+    for target in targets:
+        for backend in backends:
+            for place, recipe in enumerate(recipes):
+                try:
+                    offered = default_slots(recipe, target, backend)
+                except Unsupported:
+                    continue
+                # Each recipe starts at another slot, so that new traits meet different tiles.
+                turn = place % len(offered)
+                for plans in offered[turn:] + offered[:turn]:
+                    traits = {(target, backend, *trait) for trait in _traits(recipe, plans[0])}
+                    if traits - seen:
+                        seen |= traits
+                        slots.append(Slot(recipe, plans, None if target == host else host))
+    return slots
+
+
+def _traits(recipe, plan):
+    """What brings its own copies, barriers or use of shared memory."""
+    drawn = blueprint(recipe, plan)
+    return {
+        ("skeleton", drawn.skeleton, plan.teams, plan.swap, plan.cluster_m * plan.cluster_n, plan.split_k),
+        ("scheduler", recipe.problem, recipe.gather, recipe.scatter),
+        ("loader", recipe.a, recipe.b) if recipe.b.dtype.bits < 16 or recipe.b.transform != "none" else ("loader",),
+        ("staged reads", bool(drawn.schedule.staged_reads)),
+        ("exchange between warps", bool(drawn.schedule.exchange_bytes)),
+    }

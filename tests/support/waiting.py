@@ -1,0 +1,10 @@
+import time
+
+
+def wait_until(condition, seconds=60):
+    """Gives the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(0.02)
+    return value
