@@ -1,0 +1,75 @@
+"""Holds a result's rows against the suite's limits. A figure that is missing never passes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gemmforge.bench.results import OURS, Row, geomean
+from gemmforge.bench.text import markdown, table
+from gemmforge.targets import BACKENDS
+
+from .suite import Limit, Set, Workload
+
+
+@dataclass(frozen=True)
+class Verdict:
+    rule: str
+    reached: str
+    holds: bool
+
+
+def row_of(workload: Workload, rows: Sequence[Row]) -> Row | None:
+    wanted = (workload.recipe, workload.size, workload.uneven)
+    return next((row for row in rows if (row.recipe, row.size, row.uneven) == wanted), None)
+
+
+def excess(one_set: Set, workload: Workload, row: Row) -> float:
+    """The row's worst ratio over its bound. Above 1, it misses a limit."""
+    bounded = [(row.ratio(limit.of, limit.over), _bound(limit, workload)) for limit in one_set.limits]
+    return max((ratio / bound for ratio, bound in bounded if ratio and bound), default=0.0)
+
+
+def judge(one_set: Set, rows: Sequence[Row]) -> list[Verdict]:
+    return [verdict for limit in one_set.limits for verdict in _judge(one_set, limit, rows)]
+
+
+def section(one_set: Set, rows: Sequence[Row], plans: bool = False) -> str:
+    """The set's figures, and then its limits, as Markdown."""
+    lines = [[each.rule, each.reached, "holds" if each.holds else "MISSED"] for each in judge(one_set, rows)]
+    tables = [table(rows, plans)] if rows else []
+    return "\n\n".join([f"### {one_set.name}", *tables, markdown([["Limit", "Reached", "Verdict"], *lines])]) + "\n"
+
+
+def _bound(limit: Limit, workload: Workload) -> float | None:
+    return (workload.at_most or limit.each) if limit.each and limit.of == OURS else limit.each
+
+
+def _judge(one_set: Set, limit: Limit, rows: Sequence[Row]) -> list[Verdict]:
+    workloads = [workload for workload in one_set.rows if workload.quack or limit.over != "quack"]
+    found = [row_of(workload, rows) for workload in workloads]
+
+    def ratios_of(contender: str) -> list[float | None]:
+        return [row.ratio(contender, limit.over) if row else None for row in found]
+
+    of = name = limit.of
+    if of == "best backend":
+        of = min(BACKENDS, key=lambda each: (ratios_of(each).count(None), geomean(ratios_of(each)) or 0))
+        name = f"{name} ({of})"
+    ratios = ratios_of(of)
+    missing = ratios.count(None)
+    gaps = [f"no figure at {missing} of {len(ratios)} sizes"] * bool(missing)
+
+    verdicts = []
+    if limit.each:
+        bounds = [_bound(limit, workload) or limit.each for workload in workloads]
+        known = [(ratio, bound) for ratio, bound in zip(ratios, bounds, strict=True) if ratio]
+        over = sum(ratio > bound for ratio, bound in known)
+        worst = [f"worst {max(known, key=lambda pair: pair[0] / pair[1])[0]:.3f}"] if known else []
+        allowed = " or ".join(f"{bound:.2f}" for bound in sorted(set(bounds)))
+        reached = "; ".join([*worst, *[f"over at {over} of {len(ratios)} sizes"] * bool(over), *gaps])
+        verdicts.append(Verdict(f"{name} / {limit.over}: each at most {allowed}", reached, not over and not missing))
+    if limit.geomean:
+        mean = geomean(ratios)
+        reached = "; ".join([*([f"{mean:.3f}"] if mean else []), *gaps])
+        holds = mean is not None and mean <= limit.geomean and not missing
+        verdicts.append(Verdict(f"{name} / {limit.over}: geomean at most {limit.geomean:.2f}", reached, holds))
+    return verdicts

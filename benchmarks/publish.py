@@ -1,0 +1,81 @@
+"""Render the suite's results into the tables of a docs page, and into the headline plot.
+
+In the page, all between the lines `<!-- figures -->` and `<!-- end of figures -->` is replaced. Given several
+results from one GPU model, each set comes from the last that holds it.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from gemmforge.bench.report import plot
+from gemmforge.bench.results import BadResult, Result, load_result
+from gemmforge.bench.timing import REGIMES
+from gemmforge.build.files import write_atomically
+
+from .limits import section
+from .suite import load_suite
+
+_START, _END = "<!-- figures -->", "<!-- end of figures -->"
+_HEADLINE = "Fused"
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def figures(results: Sequence[Result]) -> str:
+    parts, last = [], None
+    for one in load_suite():
+        result = _last_with(one.name, results)
+        if result:
+            parts += [_provenance(result)] * (result is not last) + [section(one, result.sets()[one.name])]
+            last = result
+    return "\n".join(parts)
+
+
+def headline(result: Result) -> str:
+    title = f"Time over bare cuBLAS on {result.machine['gpu']}; shorter is faster"
+    return plot(result.sets()[_HEADLINE], title, ["ours", "quack", "compile", "eager"])
+
+
+@click.command(help=__doc__)
+@click.argument("paths", nargs=-1, required=True, type=_FILE, metavar="RESULT.json...")
+@click.option("--page", type=_FILE, help="Such as docs/performance.md. Default: print the tables.")
+@click.option("--plot", "picture", type=_FILE, help="Such as docs/performance.svg.")
+def main(paths: Sequence[Path], page: Path | None, picture: Path | None) -> None:
+    try:
+        results = [load_result(path) for path in paths]
+    except BadResult as error:
+        raise click.UsageError(str(error)) from None
+    text, fused = figures(results), _last_with(_HEADLINE, results)
+    if len({result.machine["gpu"] for result in results}) > 1:
+        raise click.UsageError("the results are from different GPU models")
+    if not text or (picture and not fused):
+        raise click.UsageError(f"the results hold no {_HEADLINE + ' set to plot' if text else 'set of the suite'}")
+
+    if page:
+        before, _, rest = (page.read_text(encoding="utf-8") if page.exists() else "").partition(_START)
+        _, end, after = rest.partition(_END)
+        if not end:
+            raise click.UsageError(f"{page} needs the lines {_START} and {_END}")
+        write_atomically(page, f"{before}{_START}\n\n{text}\n{_END}{after}".encode())
+    else:
+        click.echo(text)
+    if picture and fused:
+        write_atomically(picture, headline(fused).encode())
+
+
+def _last_with(name: str, results: Sequence[Result]) -> Result | None:
+    return next((result for result in reversed(results) if name in result.sets()), None)
+
+
+def _provenance(result: Result) -> str:
+    machine = result.machine
+    regime = next(text for name, text in REGIMES.items() if name == result.regime)
+    return (
+        f"Measured on {result.date} on an {machine['gpu']} (torch {machine['torch']}, {machine['runtime']}) with "
+        f"`{result.command}`.\nThe regime is {result.regime}: {regime}. Ratios are time over the baseline's.\n"
+    )
+
+
+if __name__ == "__main__":
+    main()

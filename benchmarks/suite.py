@@ -1,0 +1,52 @@
+"""The suite as data: sets of rows, and the limits that each set must keep."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gemmforge.recipe.model import Size
+
+FOLDER = Path(__file__).resolve().parent
+
+
+@dataclass(frozen=True)
+class Workload:
+    recipe: str
+    size: Size
+    quack: str = ""
+    uneven: bool = False
+    at_most: float | None = None  # in place of the set's `each`
+
+
+@dataclass(frozen=True)
+class Limit:
+    of: str
+    over: str
+    each: float | None = None
+    geomean: float | None = None
+
+
+@dataclass(frozen=True)
+class Set:
+    name: str
+    rows: tuple[Workload, ...]
+    limits: tuple[Limit, ...]
+    each_backend: bool = False
+    pytorch: bool = False
+    host: bool = False
+    on_request: bool = False
+
+
+def load_suite(path: Path = FOLDER / "suite.yaml") -> list[Set]:
+    return [_set(name, **fields) for name, fields in yaml.safe_load(path.read_text(encoding="utf-8")).items()]
+
+
+def _set(name: str, workloads: list[dict[str, Any]], limits: list[dict[str, Any]], **flags: bool) -> Set:
+    rows = []
+    for fields in workloads:
+        counts, weights = fields.pop("m", []), fields.pop("nk", [])
+        sizes = fields.pop("sizes", []) + [[m, n, k] for n, k in weights for m in counts]
+        rows += [Workload(size=Size(*size), **fields) for size in sizes]
+    return Set(name, tuple(rows), tuple(Limit(**limit) for limit in limits), **flags)

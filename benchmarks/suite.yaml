@@ -1,0 +1,113 @@
+# The benchmark suite, and what it must reach on an H100.
+#
+# A size is [M, N, K] or [M, N, K, E]. A limit bounds one contender's time over another's, at `each` size or as a
+# `geomean`. `at_most` is one workload's own bound for `ours` over a baseline. `quack` names QuACK's like operation.
+# Recipes come from the catalogue and from benchmarks/recipes. Sets marked `on_request` run with --set or --all.
+
+Large:
+  each_backend: true
+  limits:
+    - {of: cutedsl, over: bare, each: 1.03}
+    - {of: gluon, over: bare, each: 1.03}
+    - {of: best backend, over: bare, geomean: 0.99}
+  workloads:
+    - recipe: matmul_nt_bf16
+      quack: matmul
+      sizes: [[4096, 4096, 4096], [8192, 8192, 8192], [8192, 6144, 4096], [8192, 4096, 14336], [16384, 4096, 1024]]
+
+Small M:
+  limits:
+    - {of: ours, over: bare, each: 1.05, geomean: 0.97}
+  workloads:
+    - recipe: matmul_nt_bf16
+      m: [1, 16, 64, 128, 256, 512]
+      nk: [[28672, 4096], [6144, 4096], [4096, 4096], [4096, 14336]]
+
+Fused:
+  pytorch: true
+  limits:
+    - {of: ours, over: bare, each: 1.03}
+    - {of: ours, over: compile, geomean: 0.8695} # 1.15 times as fast
+    - {of: ours, over: quack, geomean: 1.00}
+  workloads:
+    - {recipe: linear_gelu, quack: linear_gelu, at_most: 1.10, sizes: [[8192, 16384, 4096], [16384, 4096, 1024]]}
+    - {recipe: swiglu, quack: swiglu, sizes: [[4096, 28672, 4096], [16384, 1536, 2048], [16, 28672, 4096]]}
+    - {recipe: swiglu_fp8, sizes: [[8192, 4096, 7168]]}
+    - {recipe: quant_fp8, sizes: [[8192, 7168, 2048]]}
+    - {recipe: residual_sumsq, quack: residual_sumsq, at_most: 1.10, sizes: [[8192, 4096, 4096]]}
+    - {recipe: qk_norm, quack: qk_norm, sizes: [[8192, 4096, 2048]]}
+    - {recipe: column_sums, at_most: 1.10, sizes: [[16384, 4096, 1024]]}
+    - {recipe: lm_head, quack: lm_head, sizes: [[4096, 128256, 4096]]}
+
+Host cost:
+  host: true
+  limits:
+    - {of: ours, over: torch.mm, each: 1.00}
+    - {of: "ours, new addresses", over: torch.mm, each: 1.6}
+    - {of: "ours, torch.ops", over: torch.mm, each: 1.6}
+  workloads:
+    - {recipe: matmul_nt_bf16, sizes: [[1, 256, 256]]}
+
+# A recipe that is in no tuning table, so the cost model alone picks its plans, on other models' sizes.
+Untuned:
+  limits:
+    - {of: ours, over: bare, geomean: 1.05}
+  workloads:
+    - recipe: untuned
+      sizes:
+        - [4, 37888, 3584]
+        - [8, 10240, 8192]
+        - [32, 5120, 13824]
+        - [96, 7168, 18432]
+        - [384, 2560, 9728]
+        - [768, 5120, 2880]
+        - [1500, 11008, 4096]
+        - [2048, 3584, 18944]
+        - [6144, 9216, 3072]
+        - [12288, 2304, 768]
+
+fp8:
+  on_request: true
+  limits:
+    - {of: ours, over: bare, each: 1.00}
+  workloads:
+    - {recipe: w8a8_fp8, sizes: [[8192, 8192, 8192]]}
+    - {recipe: w8a8_fp8_fast, sizes: [[8192, 8192, 8192]]}
+    - {recipe: fp8_blockwise, sizes: [[4096, 7168, 16384]]}
+
+int8:
+  on_request: true
+  limits:
+    - {of: ours, over: bare, each: 0.60}
+  workloads:
+    - {recipe: w8a8_int8, sizes: [[8192, 8192, 8192]]}
+
+W4A16:
+  on_request: true
+  limits:
+    - {of: ours, over: bare, each: 0.40}
+  workloads:
+    - {recipe: w4a16, m: [1, 16], nk: [[28672, 4096]]}
+    - {recipe: w4a16, at_most: 0.60, sizes: [[64, 28672, 4096]]}
+    - {recipe: mxfp4, m: [1, 16], nk: [[28672, 4096]]}
+    - {recipe: mxfp4, at_most: 0.60, sizes: [[64, 28672, 4096]]}
+
+MoE:
+  limits:
+    - {of: ours, over: bare, geomean: 0.95}
+  workloads:
+    - {recipe: grouped, sizes: [[65536, 1536, 2048, 128], [16384, 28672, 4096, 8], [1024, 1536, 2048, 128]]}
+    - {recipe: grouped, uneven: true, sizes: [[65536, 1536, 2048, 128]]}
+
+MoE fused:
+  pytorch: true
+  limits:
+    - {of: ours, over: compile, each: 0.80} # 1.25 times as fast
+  workloads:
+    - {recipe: moe_up, sizes: [[65536, 1536, 2048, 128]]}
+
+bmm:
+  limits:
+    - {of: ours, over: bare, each: 1.03}
+  workloads:
+    - {recipe: bmm, sizes: [[2048, 2048, 2048, 16]]}

@@ -1,0 +1,1 @@
+"""Measures verified kernels beside what a PyTorch user gets today."""

@@ -1,0 +1,72 @@
+"""One recipe at one size on the GPU: its rotating arguments, and what is asked of anything that is timed on them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from ..dtypes import F32
+from ..recipe.model import Recipe, Size
+from ..recipe.signature import signature_of
+from ..runtime.dispatch import Work
+from ..runtime.signature import Sizes
+from ..verify import expect, make_arguments, poison
+from .machine import Machine, peak_of
+from .timing import rotation
+
+Arguments = Mapping[str, Any]
+
+
+def work_of(recipe: Recipe, size: Size) -> Work:
+    return Work(size.m, size.n, size.k, size.e, recipe.problem)
+
+
+def flops_of(recipe: Recipe, size: Size) -> int:
+    return 2 * size.m * size.n * size.k * (size.e if recipe.problem == "batched" else 1)
+
+
+class Problem:
+    def __init__(self, machine: Machine, recipe: Recipe, size: Size, uneven: bool = False) -> None:
+        self.machine, self.recipe, self.size = machine, recipe, size
+
+        def draw(seed: int) -> dict[str, Any]:
+            return make_arguments(recipe, size, machine.device, seed, uneven=uneven)
+
+        first = draw(0)
+        self._operand_bytes = first["a"].nbytes + first["b"].nbytes
+        # The bare product reads only the operands, so they set the count, unless the rest is far larger.
+        all_bytes = sum(value.nbytes for value in first.values() if isinstance(value, torch.Tensor))
+        set_bytes = max(self._operand_bytes, all_bytes // 8)
+        self.sets = rotation(lambda seed: draw(seed) if seed else first, set_bytes, machine.l2_bytes)
+        self.past_l2 = len(self.sets) * set_bytes >= 2 * machine.l2_bytes
+
+        checked = [first]
+        if recipe.a.dtype.bits < 16 or recipe.acc != F32:  # the bound on a narrow sum of random data is loose
+            checked.append(make_arguments(recipe, size, machine.device, layer="integers", uneven=uneven))
+        self._checks = [(arguments, expect(recipe, arguments)) for arguments in checked]
+        self._out = signature_of(recipe).allocate(Sizes(size.m, size.n, size.k, size.e), machine.device)
+
+    def fault_of(self, function: Callable[..., Any]) -> str:
+        """What is wrong with the function's results, or nothing. Its outputs are poisoned afresh."""
+        verdicts = []
+        for arguments, expected in self._checks:
+            function(**arguments, out=tuple(map(poison, self._out)))
+            verdicts.append(expected.check(self._out))
+        wrong = [verdict for verdict in verdicts if verdict.failures]
+        return "" if not wrong and any(verdicts) else f"wrong results: {(wrong or verdicts)[0]}"
+
+    def fault_of_time(self, microseconds: float) -> str:
+        """Why a time is impossible on this chip, or nothing."""
+        peak = peak_of(self.machine.gpu)
+        bits = max(self.recipe.a.dtype.bits, self.recipe.b.dtype.bits)
+        teraflops = peak.teraflops * 16 / bits
+        # At best the cache keeps its own size of the rotating operands.
+        from_memory = self._operand_bytes - self.machine.l2_bytes / len(self.sets)
+        floors = {
+            f"{teraflops:g} TFLOP/s": flops_of(self.recipe, self.size) / teraflops * 1e-6,
+            f"{peak.terabytes:g} TB/s": from_memory / peak.terabytes * 1e-6,
+        }
+        for limit, floor in floors.items():
+            if microseconds <= floor:
+                return f"{microseconds:.3g} µs is beyond the chip's {limit}, so it cannot have done all of the work"
+        return ""

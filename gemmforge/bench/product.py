@@ -1,0 +1,126 @@
+"""The library's call for a recipe's product alone: the floor that a free epilogue would reach."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..dtypes import E4M3, E5M2, F32, I8
+from ..epilogue.ir import Extent, Shape
+from ..oracle.operands import Side, read_matrix
+from ..recipe.model import Recipe, Scale, Size
+
+Operands = dict[str, Any]  # x is [M, K] and w is [N, K], as views; the rest depends on the call
+Arguments = Mapping[str, Any]
+
+_BLOCKWISE = (Scale(F32, (1, 128)), Scale(F32, (128, 128)))
+
+
+@dataclass(frozen=True)
+class Product:
+    name: str
+    prepare: Callable[[Arguments], Operands]  # not timed
+    multiply: Callable[[Operands], Tensor]
+    fuses_bias: bool = False
+
+    def around(self, recipe: Recipe, size: Size, epilogue: Callable[..., Any]) -> Callable[[Arguments, Operands], Any]:
+        """The whole recipe in PyTorch: its routing, this product, and an epilogue of `pytorch.source`'s form."""
+        # Plain values, since torch.compile traces and guards on all that the function touches.
+        names, multiply, rows, count = [entry.name for entry in recipe.inputs], self.multiply, size.m, size.e
+        gather, scatter, problem = recipe.gather, recipe.scatter, recipe.problem
+        per_expert = any(entry.per_expert for entry in recipe.inputs)
+
+        def whole(arguments: Arguments, operands: Operands) -> Any:
+            x, experts = operands["x"], None
+            if gather:
+                x = x[arguments["gather"]]
+            if per_expert and problem == "ragged_m":
+                positions = torch.arange(rows, device=x.device, dtype=torch.int32)
+                experts = torch.searchsorted(arguments["offsets"], positions, right=True).clamp_max(count - 1)[:, None]
+            elif per_expert:
+                experts = torch.arange(count, device=x.device)[:, None, None]
+
+            def product(bias: Tensor | None) -> Tensor:
+                return multiply({**operands, "x": x}) if bias is None else F.linear(x, operands["w"], bias)
+
+            results = epilogue(product, [arguments[name] for name in names], experts, x.device)
+            if scatter:
+                return tuple(torch.empty_like(each).index_put_((arguments["scatter"],), each) for each in results)
+            return results
+
+        return whole
+
+
+def product_of(recipe: Recipe) -> Product:
+    a, b = recipe.a, recipe.b
+    scales = (a.scale, b.scale)
+    plain = scales == (None, None) and a.transform == b.transform == "none"
+    dense = recipe.problem == "dense"
+
+    def views(arguments: Arguments) -> Operands:
+        x, w = arguments["a"], arguments["b"]
+        x, w = x if recipe.a_k_major else x.mT, w if recipe.b_k_major else w.mT
+        return {"x": x, "w": w, "offsets": arguments.get("offsets")}
+
+    if dense and recipe.layout == "nt" and a.transform == b.transform == "none":
+        if plain and a.dtype == I8:
+            return Product("torch._int_mm", views, lambda given: torch._int_mm(given["x"], given["w"].T))
+        if {a.dtype, b.dtype} <= {E4M3, E5M2} and E4M3 in (a.dtype, b.dtype) and (plain or scales == _BLOCKWISE):
+            return _scaled_mm(recipe, views)
+
+    def widened(arguments: Arguments) -> Operands:
+        return {**views(arguments), "x": _widen(recipe, "a", arguments), "w": _widen(recipe, "b", arguments)}
+
+    prepare, note = (views, "") if plain and a.dtype.bits == 16 else (widened, ", on operands widened ahead")
+    if recipe.problem in ("ragged_m", "ragged_k"):
+        return Product("torch._grouped_mm" + note, prepare, _grouped_mm)
+    return Product(("torch.mm" if dense else "torch.bmm") + note, prepare, _matmul, fuses_bias=dense)
+
+
+def _matmul(given: Operands) -> Tensor:
+    return given["x"] @ given["w"].mT
+
+
+def _grouped_mm(given: Operands) -> Tensor:
+    return torch._grouped_mm(given["x"], given["w"].mT, given["offsets"])
+
+
+def _scaled_mm(recipe: Recipe, views: Callable[[Arguments], Operands]) -> Product:
+    """A recipe with a vector along each axis has row and column scales, which the library applies for free."""
+    rowwise = {Shape(rows=Extent()), Shape(cols=Extent())} <= {entry.shape for entry in recipe.inputs}
+    fast = recipe.fast_accum and not recipe.a.scale
+
+    def prepare(arguments: Arguments) -> Operands:
+        x, w = arguments["a"], arguments["b"]
+        if recipe.a.scale:
+            scales = [arguments["a_scale"].T.contiguous().T, arguments["b_scale"].T]
+        else:
+            shapes = [(len(x), 1), (1, len(w))] if rowwise else [(), ()]
+            scales = [torch.ones(shape, device=x.device) for shape in shapes]
+        return {**views(arguments), "scales": scales}
+
+    def multiply(given: Operands) -> Tensor:
+        x_scale, w_scale = given["scales"]
+        return torch._scaled_mm(
+            given["x"], given["w"].T, x_scale, w_scale, out_dtype=torch.bfloat16, use_fast_accum=fast
+        )
+
+    kind = "blockwise" if recipe.a.scale else "rowwise" if rowwise else "per tensor"
+    return Product(f"torch._scaled_mm, {kind}" + ", fast accumulation" * fast, prepare, multiply)
+
+
+def _widen(recipe: Recipe, side: Side, arguments: Arguments) -> Tensor:
+    stored = [arguments[side], arguments.get(f"{side}_scale"), arguments.get(f"{side}_zero")]
+    dtype = getattr(torch, recipe.a.dtype.torch_name) if recipe.a.dtype.bits == 16 else torch.bfloat16
+
+    def matrix(*parts: Any) -> Tensor:
+        read = read_matrix(recipe, side, *parts)
+        return read.values(torch.arange(read.rows, device=parts[0].device)).to(dtype)
+
+    if recipe.problem == "batched" or (recipe.problem == "ragged_m" and side == "b"):
+        experts = range(len(arguments[side]))
+        return torch.stack([matrix(*(part if part is None else part[e] for part in stored)) for e in experts])
+    return matrix(*stored)

@@ -1,0 +1,80 @@
+"""Prints a package's own Python: one typed, documented function for each recipe."""
+
+import textwrap
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import jinja2
+
+from ..paths import TEMPLATES
+from ..runtime.signature import Signature
+
+VENDOR = "_gemmforge"
+
+
+@dataclass(frozen=True)
+class _Function:
+    signature: Signature
+    parameters: list[str]
+    result: str
+    helpers: list[str]
+
+
+def render_module(name: str, version: str, signatures: Sequence[Signature], trains: bool) -> str:
+    # An input may have any name, so the module's own step aside.
+    taken = {argument.name for signature in signatures for argument in signature.arguments}
+    names = [signature.name for signature in signatures]
+    own = {word: _unused(f"_{word}", taken) for word in ("load", "functions")} | {"torch": _unused("torch", names)}
+    functions = [_function(signature, f"{own['torch']}.Tensor") for signature in signatures]
+    swizzles = "swizzle_scales" not in names and any(len(function.helpers) > 2 for function in functions)
+    return _render(
+        "__init__.py.j2", name=name, version=version, own=own, functions=functions, swizzles=swizzles, trains=trains
+    )
+
+
+def render_training(names: Sequence[str]) -> str:
+    return _render("training.py.j2", names=names)
+
+
+def render_main() -> str:
+    return _render("__main__.py.j2")
+
+
+def _function(signature: Signature, tensor: str) -> _Function:
+    count = len(signature.outputs)
+    result = tensor if count == 1 else f"tuple[{', '.join([tensor] * count)}]"
+    declared = {
+        argument: f"{argument.name}: {'float' if argument.is_number else tensor}" for argument in signature.arguments
+    }
+    positional = [text for argument, text in declared.items() if not argument.keyword]
+    keywords = [text for argument, text in declared.items() if argument.keyword]
+    scaled = [argument.name[0] for argument in declared if argument.keyword and argument.name.endswith("_scale")]
+    helpers = ["pack_a", "pack_b", *(f"quantize_{operand}" for operand in scaled)]
+    return _Function(signature, [*positional, "*", *keywords, f"out: {result} | None = None"], result, helpers)
+
+
+def _docstring(text: str) -> str:
+    """A literal that holds exactly this text, indented, whatever characters are in it."""
+    escaped = "".join(
+        letter if letter == "\n" or (letter.isprintable() and letter != "\\") else ascii(letter)[1:-1]
+        for letter in text
+    )
+    return textwrap.indent('"""' + escaped.replace('"', '\\"') + '\n"""', "    ")
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _render(template: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES / "wheel"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["docstring"] = _docstring
+    return environment.get_template(template).render(vendor=VENDOR, **values)

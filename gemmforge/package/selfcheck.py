@@ -1,0 +1,107 @@
+"""`python -m NAME`: lists a package's kernels and checks them on the local GPU. It runs inside the package."""
+
+import argparse
+import dataclasses
+import json
+import platform
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..recipe import serial
+from ..runtime import gpu
+from ..runtime.codec import decode
+from ..runtime.manifest import function_of, read_manifest
+from ..runtime.signature import Signature
+from ..verify import Checker
+
+Entry = Mapping[str, Any]
+
+
+def main(folder: Path, arguments: Sequence[str]) -> int:
+    manifest = read_manifest(folder)
+    parser = argparse.ArgumentParser(
+        f"python -m {manifest['name']}", description="List the kernels, and check them on the current GPU."
+    )
+    parser.add_argument("recipes", nargs="*", metavar="RECIPE", help="only these recipes")
+    wanted = parser.parse_args(arguments).recipes
+    names = [recipe["name"] for recipe in manifest["recipes"]]
+    if unknown := sorted(set(wanted) - set(names)):
+        parser.error(f"no recipe named {', '.join(unknown)}; choose from {', '.join(names)}")
+    recipes = [recipe for recipe in manifest["recipes"] if not wanted or recipe["name"] in wanted]
+
+    print(f"{manifest['name']} {manifest['version']}")
+    for recipe in recipes:
+        _print_recipe(recipe)
+    print(f"\nPython {platform.python_version()}, torch {torch.__version__}, {platform.system()} {platform.machine()}")
+    if not torch.cuda.is_available():
+        print("No GPU was found, so no kernel was checked.")
+        return 0
+    return check_on(torch.device("cuda", torch.cuda.current_device()), folder, recipes)
+
+
+def check_on(where: torch.device, folder: Path, recipes: Sequence[Entry]) -> int:
+    """Prints a line for each kernel of the device's target. Gives the exit status."""
+    try:
+        device = gpu.open_gpu(where)
+    except RuntimeError as error:
+        print(f"No kernel was checked: {error}")
+        return 1
+    print(f"{device.model} ({device.target}), {device.driver}\n")
+    targets = Counter(kernel["target"] for recipe in recipes for kernel in recipe["kernels"])
+    if device.target not in targets:
+        print(f"No kernel was checked: there is none for {device.target}, only for {', '.join(sorted(targets))}.")
+        return 1
+    outcomes: Counter[bool] = Counter()
+    for passed in (passed for recipe in recipes for passed in _check_recipe(where, device.target, folder, recipe)):
+        outcomes[passed] += 1
+        if not passed and not _still_works(where):
+            print("That fault left the GPU unusable in this process. Name the remaining recipes to check them.")
+            break
+    left = targets[device.target] - outcomes.total()
+    print(f"\n{outcomes[True]} passed, {outcomes[False]} failed" + (f", {left} not checked" if left else ""))
+    return 1 if outcomes[False] else 0
+
+
+def _print_recipe(recipe: Entry) -> None:
+    signature = decode(Signature, recipe["signature"])
+    print(f"\n{signature.name}{signature.for_inspect()} -> {', '.join(output.name for output in signature.outputs)}")
+    for kernel in recipe["kernels"]:
+        tuned = sorted({box["gpu"] for box in kernel["tuned"]})
+        print(
+            f"  {_describe(kernel)}  {kernel['evidence']}" + (f", tuned for {', '.join(tuned)}" if any(tuned) else "")
+        )
+
+
+def _check_recipe(where: torch.device, target: str, folder: Path, recipe: Entry) -> Iterator[bool]:
+    checker = Checker(serial.from_json(json.loads((folder / recipe["checked"]).read_bytes())), where)
+    for kernel in recipe["kernels"]:
+        if kernel["target"] != target:
+            continue
+        # The name comes first, so that a kernel that hangs is the last one named.
+        print(f"{recipe['name']:<24} {_describe(kernel)}  ", end="", flush=True)
+        try:
+            function = function_of(folder, {**recipe, "kernels": [kernel]})
+            binary = dataclasses.replace(function.binaries[0], untried=False)
+            verdict = checker.check(function.pinned(binary), binary.launch, "quick", stages=kernel["stages"])
+            problem = "" if verdict.ok else str(verdict)
+        except Exception as error:
+            problem = "\n".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+        print(f"FAILED\n{textwrap.indent(problem, '    ')}" if problem else "ok", flush=True)
+        yield not problem
+
+
+def _describe(kernel: Entry) -> str:
+    return f"{kernel['target']:<8} {kernel['backend']:<8} {kernel['plan']:<32} {kernel['sha256'][:12]}"
+
+
+def _still_works(where: torch.device) -> bool:
+    try:
+        torch.ones(1, device=where).item()
+    except RuntimeError:
+        return False
+    return True

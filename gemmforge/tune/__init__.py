@@ -1,0 +1,1 @@
+"""Finds the fastest plans by timing them, and writes the winners to a tuning table."""

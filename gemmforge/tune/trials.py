@@ -1,0 +1,90 @@
+"""The tuner's work on the GPU. Runs in a worker, and names each binary before it runs it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import astuple
+from typing import Any
+
+from ..bench.machine import Machine
+from ..bench.problem import Problem, work_of
+from ..bench.product import product_of
+from ..bench.results import BARE
+from ..bench.timing import Method, race
+from ..bench.worker import Step, describe_error
+from ..build.store import Built
+from ..recipe.model import Size
+from ..verify import Checker
+from .log import Fact
+from .search import Trial
+
+PREPARING, TIMING = "preparing", "timing"
+
+Facts = list[tuple[str, Fact]]  # by the hash of a binary
+
+
+def time_trials(
+    machine: Machine, trials: Sequence[Trial], size: Size, method: Method, patience: float
+) -> Iterator[Step | Facts]:
+    """Verifies each trial, and races the right ones beside the library's product. `method.seconds` is for each."""
+    recipe = trials[0].built.recipe
+    problem: Problem | None = None
+    right: dict[str, Any] = {}
+    wrong: set[str] = set()
+    for trial in trials:
+        sha256 = trial.built.sha256
+        if sha256 in wrong:
+            continue
+        if problem is None:
+            yield Step(PREPARING)
+            problem = Problem(machine, recipe, size)
+        yield Step(sha256, patience)
+        try:
+            function = machine.function([trial.built]).pinned(splits=trial.splits)
+            fault = problem.fault_of(function)
+        except Exception as error:
+            fault = describe_error(error)
+        machine.synchronize()
+        if fault:
+            yield [(sha256, {"failure": f"K split {trial.splits} ways: " * (trial.splits > 1) + fault})]
+            wrong.add(sha256)
+            problem = None  # a wrong kernel may have written anywhere
+        else:
+            right[trial.name] = function
+
+    survivors = [trial for trial in trials if trial.built.sha256 not in wrong]
+    if not survivors:
+        return
+    yield Step(PREPARING)
+    problem, product = problem or Problem(machine, recipe, size), product_of(recipe)
+    sets = [(arguments, product.prepare(arguments)) for arguments in problem.sets]
+    contenders = {trial.name: _on_arguments(right[trial.name]) for trial in survivors}
+    contenders[BARE] = lambda _, operands: product.multiply(operands)
+
+    budget = Method(method.seconds * len(contenders), method.regime, method.least_rounds)
+    yield Step(TIMING, patience * (1 + len(contenders) / 8) + 10 * budget.seconds)
+    result = race(contenders, sets, budget, clock=machine.clock)
+    bare = result.timings[BARE].microseconds if BARE in result.timings else None
+    timed: Facts = []
+    failed: Facts = []
+    for trial in survivors:
+        timing = result.timings.get(trial.name)
+        if timing is None or (fault := problem.fault_of_time(timing.microseconds)):
+            failed.append((trial.built.sha256, {"failure": result.failures.get(trial.name) or fault}))
+            continue
+        grid = right[trial.name].choose(work_of(recipe, size), machine.device).geometry
+        fact = {"size": astuple(size), "splits": trial.splits, "microseconds": timing.microseconds}
+        context = {"spread": timing.spread, "bare": bare, "blocks": grid.blocks, "estimate": grid.nanoseconds / 1e3}
+        timed.append((trial.built.sha256, fact | context))
+    yield timed + failed  # in that order, since the later fact counts
+
+
+def check_winners(machine: Machine, kernels: Sequence[Built], patience: float) -> Iterator[Step | Facts]:
+    """A winner serves a range of sizes, so it must also be right on the ragged ones."""
+    checker = Checker(kernels[0].recipe, machine.device)
+    for built in kernels:
+        yield Step(built.sha256, 4 * patience)
+        verdict = checker.check(machine.function([built]), built.launch, machine.effort, built.plan.stages)
+        yield [(built.sha256, {"checked": True} if verdict.ok else {"failure": f"wrong results: {verdict}"})]
+
+
+def _on_arguments(function: Callable[..., object]) -> Callable[..., object]:
+    return lambda arguments, _: function(**arguments)
