@@ -1,0 +1,54 @@
+"""Fused GEMM kernels from YAML recipes.
+
+`load`, `reference` and `simulate` each give a function with the signature that the recipe has in a wheel.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from .errors import RecipeError
+
+__all__ = ["RecipeError", "load", "reference", "simulate"]
+
+# The imports are inside the functions because every command imports this module, and most need no torch.
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    name: str | None = None,
+    backend: str | None = None,
+    out: str | os.PathLike[str] = "out",
+) -> Callable[..., Any]:
+    """The recipe's kernel for the local GPU. What the folder `out` lacks is compiled into it first.
+
+    `name` picks one recipe of a `matrix`. A bad recipe raises RecipeError; no GPU or a failed compile, RuntimeError.
+    """
+    from .build.function import load_function
+    from .recipe.load import load_recipe
+
+    return load_function(load_recipe(path, name), backend, out)
+
+
+def reference(path: str | os.PathLike[str], *, name: str | None = None) -> Callable[..., Any]:
+    """The recipe in float64, rounded to its declared dtypes. It takes tensors on any device."""
+    from .oracle import reference_function
+    from .recipe.load import load_recipe
+
+    return reference_function(load_recipe(path, name))
+
+
+def simulate(path: str | os.PathLike[str], *, name: str | None = None, target: str | None = None) -> Callable[..., Any]:
+    """Runs the recipe's rendered Gluon source on CPU tensors. `target` has the same default as `--target`."""
+    from .build.select import select, target_named
+    from .recipe.load import load_recipe
+
+    recipe = load_recipe(path, name)
+    [(chosen, _)] = select(recipe, [target_named(target)] if target else [], ["gluon"]).served
+
+    from .simulator import simulated_function
+
+    return simulated_function(recipe, chosen)

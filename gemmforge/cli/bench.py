@@ -1,0 +1,138 @@
+import shlex
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..bench.compare import compare
+from ..bench.results import NOISE, BadResult, Result, load_result
+from ..bench.timing import REGIMES, Method, Regime
+from ..build import device
+from ..build.store import Built
+from ..epilogue.ir import Acc
+from ..epilogue.rules import broken_rule
+from ..recipe.model import Recipe, Size
+from . import measuring
+from .measuring import POSITIVE, deadline_in, gpu_needed, minutes_option, narrowed, only_option
+from .shared import Request, counted, emit_json, print_failures, print_notes, with_request
+
+if TYPE_CHECKING:
+    from ..bench.measure import Task
+
+_HOST_SIZE = Size(1, 256, 256)
+_RESULT = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _sizes(context: click.Context, parameter: click.Parameter, values: Sequence[str]) -> list[Size]:
+    sizes = []
+    for value in values:
+        words = value.lower().replace("x", ",").split(",")
+        if len(words) not in (3, 4) or not all(word.strip().isdecimal() and 0 < float(word) < 2**31 for word in words):
+            raise click.BadParameter(f'"{value}" is not M,N,K or M,N,K,E in positive whole numbers')
+        sizes.append(Size(*map(int, words)))
+    return sizes
+
+
+@click.command()
+@with_request
+@only_option
+@click.option("--size", "sizes", multiple=True, metavar="M,N,K[,E]", callback=_sizes, help="In place of `shapes`.")
+@click.option("--seconds", type=POSITIVE, default=0.5, metavar="S", help="Of timing, for each size. Default: 0.5.")
+@minutes_option
+@click.option("--regime", type=click.Choice(list(REGIMES)), default="steady", help="Default: steady.")
+@click.option("--pytorch/--no-pytorch", default=True, help="Time eager PyTorch and torch.compile too. Default: yes.")
+@click.option("--host", is_flag=True, help="Also time what a call costs the host.")
+@click.option("--against", type=_RESULT, metavar="OLD.json", help="Fail if we have become slower than in this result.")
+@click.option("--tolerance", type=POSITIVE, default=NOISE, metavar="X", help=f"For --against. Default: {NOISE}.")
+@click.option("--from", "stored", type=_RESULT, metavar="NEW.json", help="Report on this result. Needs no GPU.")
+def bench(
+    request: Request, against: Path | None, tolerance: float, stored: Path | None, only: Sequence[str], **how: Any
+) -> None:
+    """Time verified kernels beside cuBLAS, eager PyTorch and torch.compile. Writes JSON and HTML to OUT/bench."""
+    from ..bench.report import page
+    from ..build.files import write_atomically
+
+    folder = request.options.out / "bench"
+    try:
+        old = load_result(against) if against else None  # first, since it may be the file that this run writes
+        if stored:
+            result, whole = load_result(stored), True
+        else:
+            result, whole = _measure(narrowed(request, only), folder / "result.json", **how)
+        write_atomically(folder / "report.html", page(result).encode())
+        changes = compare(old, result, tolerance) if old else []
+    except BadResult as error:
+        raise click.UsageError(str(error)) from None
+
+    regressions = [change for change in changes if change.regressed]
+    if request.json:
+        emit_json(result.to_json())
+    else:
+        from ..bench.text import summary
+
+        click.echo(summary(result))
+        click.echo(f"Report: {folder / 'report.html'}")
+        if old:
+            click.echo(f"{counted(len(regressions), 'regression')} in {counted(len(changes), 'figure')} compared.")
+    print_failures(regressions)
+    if regressions or not whole or any(row.failed for row in result.rows):
+        sys.exit(1)
+
+
+def _measure(
+    request: Request, path: Path, seconds: float, minutes: float | None, regime: Regime, **what: Any
+) -> tuple[Result, bool]:
+    """The result, and whether all kernels were built."""
+    for recipe in request.recipes:
+        for size in what["sizes"]:
+            _check_size(recipe, size)
+    target = device.local_target()
+    if target is None:
+        raise click.ClickException(gpu_needed("bench", request))
+    outcome = request.build()
+    groups = [[built for built in outcome.kernels if built.recipe is recipe] for recipe in request.recipes]
+    groups = [[built for built in group if built.plan.target == target] for group in groups]
+    tasks = [task for group in groups if group for task in _tasks(group, request.options.out, **what)]
+    if not tasks:
+        raise click.ClickException("no kernel could be built" if outcome.failures else gpu_needed("bench", request))
+
+    from ..bench.run import Bench
+    from ..bench.text import line
+    from ..bench.worker import Lost
+
+    command, deadline = shlex.join(["gemmforge", *sys.argv[1:]]), deadline_in(minutes)
+    try:
+        with Bench(Method(seconds, regime), command, measuring.machine_type()) as run:
+            run.precompile(tasks, request.options.jobs)
+            for done, task in enumerate(tasks):
+                if done and time.monotonic() > deadline:
+                    print_notes([f"--minutes ran out with {counted(len(tasks) - done, 'size')} left"])
+                    break
+                run.result.rows.append(run.measure(task))
+                run.result.save(path)
+                click.echo(f"[{done + 1}/{len(tasks)}] {line(run.result.rows[-1])}", err=True)
+    except Lost as lost:
+        raise click.ClickException(f"the GPU cannot be used: {lost.reason}") from None
+    return run.result, not outcome.failures
+
+
+def _tasks(kernels: list[Built], out: Path, sizes: list[Size], pytorch: bool, host: bool) -> list["Task"]:
+    from ..bench.measure import Task
+    from ..verify import legal_size
+
+    recipe = kernels[0].recipe
+    results = list(recipe.program.results.values())
+    is_bare = len(results) == 1 and isinstance(results[0], Acc) and recipe.outputs[0].dtype == recipe.a.dtype
+    fused = pytorch and (not is_bare or recipe.gather or recipe.scatter)
+    tasks = [Task(tuple(kernels), size, pytorch=fused, out=out) for size in sizes or recipe.shapes]
+    return tasks + [Task(tuple(kernels), legal_size(recipe, _HOST_SIZE), "Host cost", host=True)] * host
+
+
+def _check_size(recipe: Recipe, size: Size) -> None:
+    if recipe.problem == "dense" and size.e > 1:
+        raise click.BadParameter(f"{recipe.name} is dense, so its sizes have no E", param_hint="--size")
+    if rule := broken_rule(recipe.program.multiples, size.n):
+        raise click.BadParameter(f"{recipe.name} cannot take N = {size.n}: {rule.reason}", param_hint="--size")

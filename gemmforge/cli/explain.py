@@ -1,0 +1,37 @@
+from typing import Any
+
+import click
+
+from ..backends import explain as backends
+from ..build.select import notes_of, select_all, slots_of
+from .shared import Request, emit_json, print_notes, with_request
+
+
+@click.command()
+@with_request
+def explain(request: Request) -> None:
+    """Show shapes, plans, and how inputs are loaded and groups reduced.
+
+    Each target and backend shows its first plan in full; --json has them all.
+    """
+    selections = select_all(request.recipes, request.targets, request.backends, slots_of)
+    print_notes(notes := notes_of(selections))
+    kernels: list[dict[str, Any]] = []
+    lines = []
+    for selection in selections:
+        recipe = selection.recipe
+        for (target, backend), planned in selection.served.items():
+            plans = planned.first_choices
+            if request.json:
+                names = {"recipe": recipe.name, "target": target.name, "backend": backend}
+                kernels += [{**names, "plan": plan.label, "sections": backends.explain(recipe, plan)} for plan in plans]
+                continue
+            lines.append(click.style(f"{recipe.name} for {target} with {backend}", bold=True))
+            sections = {**backends.explain(recipe, plans[0]), "other plans": [plan.label for plan in plans[1:]]}
+            for heading, section in sections.items():
+                lines += [f"  {heading}", *(f"    {line}" for line in section)] if section else []
+            lines.append("")
+    if request.json:
+        emit_json({"kernels": kernels, "notes": notes})
+    else:
+        click.echo("\n".join(lines[:-1]))

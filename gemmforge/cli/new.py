@@ -1,0 +1,175 @@
+import importlib.metadata
+import json
+import keyword
+import re
+import shutil
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+import click
+import jinja2
+import yaml
+
+from ..build.files import write_atomically
+from ..errors import suggest
+from ..package.training import FOLDER, read_pairing
+from ..paths import PACKAGE, RECIPES, TEMPLATES
+from ..recipe.load import find_recipe_files, load_recipes, recipes_from_text
+from ..recipe.schema import RecipeKeys
+
+_DEFAULT_ENTRY = "linear_gelu"
+_THIN_SESSIONS = {
+    "verify": "Check kernels on the GPU, or else in the simulator.",
+    "bench": "Time kernels beside their baselines. Needs a GPU.",
+    "tune": "Search for the fastest plans, and write them to recipes/tuning. Needs a GPU.",
+}
+# Shown, commented out, where the entry does not use them.
+_FURTHER_KEYS = {
+    "inputs": "{bias: {shape: [n], dtype: bf16}, alpha: float}",
+    "groups": "{block: {axis: n, size: 128}}",
+    "epilogue": "out = relu(acc)",
+    "targets": "[sm_90a, gfx950]",
+    "shapes": "[{m: 4096, n: 4096, k: 4096}]",
+    "fast_math": "true",
+}
+
+
+@click.command()
+@click.argument("path", type=click.Path(path_type=Path))
+@click.option("--from", "entry", help=f"The catalogue entry to start from. Default: {_DEFAULT_ENTRY}.")
+@click.option("--project", is_flag=True, help="Make PATH a folder with recipes/, a noxfile and a README.")
+@click.option(
+    "--training", metavar="NAME", help="Make a project from one of the catalogue's training functions, and its recipes."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON on standard output.")
+def new(path: Path, entry: str | None, project: bool, training: str | None, as_json: bool) -> None:
+    """Start a commented recipe at PATH, or a kernel project. Never overwrites a file."""
+    if training and entry:
+        raise click.UsageError("--training brings its own recipes, so leave out --from.")
+    origin = _catalogue_file(entry or _DEFAULT_ENTRY)
+    if training:
+        files = _training_project(path, training)
+    elif project:
+        files = _project(path, {origin.name: _recipe(origin)}, load_recipes(origin)[0].name)
+    else:
+        if path.is_dir():
+            raise click.UsageError(f"{path} is a folder. Name a file, such as {path / origin.name}, or add --project.")
+        path = path if path.suffix.lower() in (".yaml", ".yml") else path.with_name(f"{path.name}.yaml")
+        files = {path: _recipe(origin, _identifier(path.stem))}
+        recipes_from_text(files[path], str(path))  # the name may be one that no recipe can have
+
+    if taken := [str(file) for file in files if file.exists() or file.is_symlink()]:
+        raise click.UsageError(f"{', '.join(taken)} already exist{'s' * (len(taken) == 1)}. Nothing was written.")
+    for file, text in files.items():
+        write_atomically(file, text.encode())
+
+    if as_json:
+        click.echo(json.dumps({"files": [str(file.absolute()) for file in files]}, indent=2))
+        return
+    click.echo("\n".join(f"wrote {file}" for file in files))
+    if project or training:
+        click.echo(f"Next: cd {path} && {'' if shutil.which('nox') else 'pip install nox && '}nox -s build-kernels")
+    else:
+        click.echo(f"Next: edit it, then run `gemmforge verify {path}`")
+
+
+def _catalogue_file(entry: str) -> Path:
+    """By its stem, or by the name of a recipe that it makes."""
+    files = {file.stem: file for file in find_recipe_files([RECIPES])}
+    if entry not in files:
+        files = {recipe.name: file for file in files.values() for recipe in load_recipes(file)} | files
+    if entry not in files:
+        raise click.BadParameter(f'The catalogue has no "{entry}". {suggest(entry, files)}', param_hint="--from")
+    return files[entry]
+
+
+def _identifier(stem: str) -> str:
+    name = re.sub(r"[-. ]+", "_", stem)
+    if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name):
+        raise click.UsageError(f'"{stem}" cannot be a name in Python. Start with a letter; use letters, digits and _.')
+    return name
+
+
+def _recipe(origin: Path, name: str | None = None) -> str:
+    """The entry's own text, with what each key means above it."""
+    meanings = {key: field.description for key, field in RecipeKeys.model_fields.items()}
+    lines = [f"# Started from gemmforge's {origin.name}. `gemmforge check` and `gemmforge explain` need no GPU.", ""]
+    used = set()
+    for line in origin.read_text(encoding="utf-8").splitlines():
+        key = line.partition(":")[0]
+        if line.startswith("# yaml-language-server"):  # its path holds only in the catalogue
+            continue
+        if key == "name" and name:
+            line = "_".join([f"name: {name}", *re.findall(r"\$\w+?(?=_|\b)|\$\{\w+\}", line.partition("#")[0])])
+        if key in meanings:
+            used.add(key)
+            lines.append(f"# {meanings[key]}")
+        lines.append(line)
+    if name and "name" not in used:
+        lines[2:2] = [f"# {meanings['name']}", f"name: {name}"]
+    for key, example in _FURTHER_KEYS.items():
+        lines += [] if key in used else ["", f"# {meanings[key]}", f"# {key}: {example}"]
+    return "\n".join(lines) + "\n"
+
+
+def _training_project(folder: Path, name: str) -> dict[Path, str]:
+    known = {path.stem: path for path in (RECIPES / FOLDER).glob("*.py")}
+    if name not in known:
+        raise click.BadParameter(f'The catalogue has no "{name}". {suggest(name, known)}', param_hint="--training")
+    pairing = read_pairing(known[name])
+    origins = {_catalogue_file(recipe) for recipe in pairing.recipes}
+    recipes = {origin.name: _narrowed(_recipe(origin), pairing.recipes) for origin in sorted(origins)}
+    files = _project(folder, recipes, f"{FOLDER}.{name}")
+    return files | {folder / "recipes" / FOLDER / known[name].name: pairing.source.decode()}
+
+
+def _narrowed(text: str, names: Collection[str]) -> str:
+    """A `matrix` keeps only the values that make these recipes, since each of the others would cost a build."""
+    matrix = yaml.safe_load(text).get("matrix", {})
+    words = {word for name in names for word in name.split("_")}
+    for key, values in matrix.items():
+        kept = [value for value in values if value in words] or values
+        text = text.replace(f"  {key}: [{', '.join(values)}]", f"  {key}: [{', '.join(kept)}]")
+    return text
+
+
+def _tuning_tables(recipes: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """The catalogue's tables, cut down to these recipes, so that a copy is as fast as its original."""
+    names = {recipe.name for file, text in recipes.items() for recipe in recipes_from_text(text, file)}
+    for path in sorted((RECIPES / "tuning").glob("*.json")):
+        table = json.loads(path.read_bytes())
+        if entries := [entry for entry in table["entries"] if entry["recipe"] in names]:
+            yield f"tuning/{path.name}", json.dumps(table | {"entries": entries}) + "\n"
+
+
+def _project(folder: Path, recipes: Mapping[str, str], function: str) -> dict[Path, str]:
+    """`recipes` gives each file's text by its name."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES / "project"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    values = {
+        "name": _identifier(folder.resolve().name),
+        "function": function,
+        "requirement": _own_requirement(),
+        "verbs": _THIN_SESSIONS,
+    }
+    files = {folder / "recipes" / name: text for name, text in (*recipes.items(), *_tuning_tables(recipes))}
+    for name in ("noxfile.py", "requirements.txt", "README.md", ".gitignore"):
+        files[folder / name] = environment.get_template(f"{name.lstrip('.')}.j2").render(values)
+    return files
+
+
+def _own_requirement() -> str:
+    """Where this copy came from. Never the bare name: no package index has this project."""
+    try:
+        origin = json.loads(importlib.metadata.distribution("gemmforge-kernels").read_text("direct_url.json") or "{}")
+    except importlib.metadata.PackageNotFoundError:
+        origin = {}
+    if vcs := origin.get("vcs_info"):
+        return f"gemmforge-kernels @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+    if "url" in origin or (PACKAGE.parent / "pyproject.toml").exists():
+        return f"gemmforge-kernels @ {origin.get('url') or PACKAGE.parent.as_uri()}"
+    return "# Add where gemmforge comes from, as in: gemmforge-kernels @ git+URL"
