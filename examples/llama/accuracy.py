@@ -1,0 +1,73 @@
+"""Compares logits and gradients. Both bf16 models are measured against the stock model in float32."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import LlamaForCausalLM, StaticCache
+
+# How much of the stock model's own bf16 error ours may have. The largest of many errors varies more than their mean.
+MOST_RMS, MOST_LARGEST = 1.25, 2.0
+_DECODE_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Error:
+    """Both are relative to the root mean square of the float32 result."""
+
+    rms: float
+    largest: float
+
+    @staticmethod
+    def of(result: Tensor, exact: Tensor) -> "Error":
+        error, scale = result.float() - exact, exact.square().mean().sqrt()
+        return Error((error.square().mean().sqrt() / scale).item(), (error.abs().max() / scale).item())
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    stock: Error
+    ours: Error
+
+    @property
+    def holds(self) -> bool:
+        return self.ours.rms <= MOST_RMS * self.stock.rms and self.ours.largest <= MOST_LARGEST * self.stock.largest
+
+
+def compare(stock: LlamaForCausalLM, ours: LlamaForCausalLM, tokens: Tensor, backend: str | None) -> list[Comparison]:
+    """With a `backend`, our model runs under torch.compile."""
+    exact = dict(_results(copy.deepcopy(stock).float(), tokens, None))
+    errors = {name: Error.of(result, exact[name]) for name, result in _results(stock, tokens, None)}
+    found = dict(_results(ours, tokens, backend))
+    return [Comparison(name, errors[name], Error.of(found[name], exact[name])) for name in exact]
+
+
+def _results(model: LlamaForCausalLM, tokens: Tensor, backend: str | None) -> Iterator[tuple[str, Tensor]]:
+    run: Any = torch.compile(model, fullgraph=True, backend=backend) if backend else model
+    cache = StaticCache(model.config, max_cache_len=tokens.shape[1])
+    with torch.no_grad():
+        prefill = run(tokens, use_cache=False)
+        model(tokens[:, :-_DECODE_STEPS], past_key_values=cache, logits_to_keep=1)
+        following = [token[:, None].clone() for token in tokens[:, -_DECODE_STEPS:].T]
+        steps = [run(token, past_key_values=cache).logits for token in following]
+    yield "prefill logits", prefill.logits
+    yield "decode logits", torch.cat(steps, dim=1)
+
+    run(tokens, labels=tokens, use_cache=False).loss.backward()
+    gradients = {name: parameter.grad for name, parameter in model.named_parameters()}
+    model.zero_grad()
+    for name, gradient in gradients.items():
+        for stock_name, part in _as_stock(name, gradient):
+            yield f"gradient of {stock_name}", part
+
+
+def _as_stock(name: str, gradient: Tensor) -> list[tuple[str, Tensor]]:
+    module, _, own = name.rpartition(".")
+    parts = {"gate_up": ("gate_proj", "up_proj"), "down": ("down_proj",)}.get(own)
+    if parts is None:
+        return [(name, gradient)]
+    return [(f"{module}.{part}.weight", rows) for part, rows in zip(parts, gradient.chunk(len(parts)), strict=True)]
