@@ -65,6 +65,16 @@ def test_the_largest_groups_are_served(target):
     assert (plans[0].tile_m, plans[0].slice_n) == (128, 256)
 
 
+def test_a_long_epilogue_on_gfx1250_gets_the_warps_that_compile_quickly():
+    assert plans_of("gfx1250", "linear", NARROW)[0].warps == 4
+    recipe = inline("out = (abs(acc) + 0.5) ** tanh(acc) + sin(acc) + cos(acc)", **ROUTED)
+    plan = default_slots(recipe, TARGETS["gfx1250"], "gluon")[NARROW][0]
+    assert (plan.tile_m, plan.warps) == (32, 8)
+    function = simulated_function(recipe, plan)
+    verdict = check_function(recipe, function, function.binaries[0].launch, "cpu", "tiny", plan.stages)
+    assert verdict.ok, str(verdict)
+
+
 @pytest.mark.parametrize(
     ("target", "name", "scaling"),
     [

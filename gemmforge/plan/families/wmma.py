@@ -1,11 +1,12 @@
 """gfx1250: the tensor data mover (TDM) fills a ring of stages and stores the outputs, and every warp multiplies."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from ...recipe.model import Recipe
 from ...targets import Target
 from ..arguments import Argument, EpilogueArguments, pointed
-from ..blueprint import scheduled
+from ..blueprint import MisfitError, scheduled
 from ..layout import Axis, Layout
 from ..lower import TileProgram
 from ..plan import Plan
@@ -16,6 +17,8 @@ from .common.product import Abilities, Product
 
 _TILE_SPAN = 2**31 - 1  # Triton hands TDM a stride in 32 bits, and has also found each warp's rows of a tile in 32
 _PADDING_BYTES = 32  # at most, after each row in LDS
+# For 4 warps Triton picks LLVM's `coexec` scheduler, which takes minutes over a long run of straight code.
+_MOST_UNROLLED_ON_4_WARPS = 4000
 
 
 class _Wmma(FragmentFamily):
@@ -42,6 +45,13 @@ class _Wmma(FragmentFamily):
 
     def check_recipe(self, recipe: Recipe, target: Target) -> None:
         refuse_pretiled(recipe, target)
+
+    def fit(self, recipe: Recipe, shape: Plan) -> Plan:
+        plan = super().fit(recipe, shape)
+        if plan.warps == 4 and self.blueprint(recipe, plan).unrolled_slots > _MOST_UNROLLED_ON_4_WARPS:
+            with suppress(MisfitError):
+                return super().fit(recipe, replace(shape, warps=8))
+        return plan
 
     def ring_bytes(self, feed: Feed, plan: Plan) -> int:
         return plan.stages * (feed.bytes + feed.parts * feed.shape[0] * _PADDING_BYTES)
