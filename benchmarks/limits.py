@@ -32,10 +32,10 @@ def judge(one_set: Set, rows: Sequence[Row]) -> list[Verdict]:
     return [verdict for limit in one_set.limits for verdict in _judge(one_set, limit, rows)]
 
 
-def section(one_set: Set, rows: Sequence[Row], plans: bool = False) -> str:
+def section(one_set: Set, rows: Sequence[Row]) -> str:
     """The set's figures, and then its limits, as Markdown."""
     lines = [[each.rule, each.reached, "holds" if each.holds else "MISSED"] for each in judge(one_set, rows)]
-    tables = [table(rows, plans)] if rows else []
+    tables = [table(rows)] if rows else []
     return "\n\n".join([f"### {one_set.name}", *tables, markdown([["Limit", "Reached", "Verdict"], *lines])]) + "\n"
 
 

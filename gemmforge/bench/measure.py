@@ -10,13 +10,14 @@ from typing import Any
 import torch
 
 from ..build.store import Built
+from ..plan.problem import work_of
 from ..recipe.model import Recipe, Size
 from ..recipe.serial import fingerprint
 from ..runtime.function import Function
 from ..verify import make_arguments
 from . import pytorch, quack
 from .machine import Machine
-from .problem import Arguments, Problem, flops_of, work_of
+from .problem import Arguments, Problem, flops_of
 from .product import Operands, Product, product_of
 from .results import BARE, OURS, Figure, Row
 from .timing import Method, Race, race

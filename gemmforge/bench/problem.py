@@ -8,17 +8,12 @@ import torch
 from ..dtypes import F32
 from ..recipe.model import Recipe, Size
 from ..recipe.signature import signature_of
-from ..runtime.dispatch import Work
 from ..runtime.signature import Sizes
 from ..verify import expect, make_arguments, poison
 from .machine import Machine, peak_of
 from .timing import rotation
 
 Arguments = Mapping[str, Any]
-
-
-def work_of(recipe: Recipe, size: Size) -> Work:
-    return Work(size.m, size.n, size.k, size.e, recipe.problem)
 
 
 def flops_of(recipe: Recipe, size: Size) -> int:

@@ -120,7 +120,7 @@ def _widen(recipe: Recipe, side: Side, arguments: Arguments) -> Tensor:
         read = read_matrix(recipe, side, *parts)
         return read.values(torch.arange(read.rows, device=parts[0].device)).to(dtype)
 
-    if recipe.problem == "batched" or (recipe.problem == "ragged_m" and side == "b"):
+    if recipe.stacks(side):
         experts = range(len(arguments[side]))
         return torch.stack([matrix(*(part if part is None else part[e] for part in stored)) for e in experts])
     return matrix(*stored)

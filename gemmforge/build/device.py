@@ -33,6 +33,10 @@ def local_target() -> Target | None:
     return next((gpu.target for gpu in local_gpus()), None)
 
 
+def described() -> str:
+    return ", ".join(f"{gpu.name} ({gpu.architecture})" for gpu in local_gpus()) or "no GPU"
+
+
 def _nvidia_gpus() -> tuple[Gpu, ...]:
     try:
         cuda = ctypes.CDLL("libcuda.so.1")

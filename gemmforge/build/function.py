@@ -40,9 +40,8 @@ def load_function(recipe: Recipe, backend: str | None, out: str | os.PathLike[st
     targets = [target for target in _local_targets() if any(target == each.target for each in recipe.wanted)]
     if not _local_targets():
         select(recipe, backends=backends)  # a fault in the recipe is the same on every host, so it comes first
-        found = ", ".join(f"{gpu.name} ({gpu.architecture})" for gpu in device.local_gpus()) or "no GPU"
         raise RuntimeError(
-            f"gemmforge.load needs a GPU ({', '.join(TARGETS)}), and this host has {found}. "
+            f"gemmforge.load needs a GPU ({', '.join(TARGETS)}), and this host has {device.described()}. "
             "gemmforge.simulate and gemmforge.reference run on the CPU."
         )
     outcome = build([recipe], targets or _local_targets(), backends, Options(Path(out)))

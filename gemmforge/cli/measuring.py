@@ -57,9 +57,8 @@ def deadline_in(minutes: float | None) -> float:
 
 
 def gpu_needed(verb: str, request: Request) -> str:
-    found = ", ".join(f"{gpu.name} ({gpu.architecture})" for gpu in device.local_gpus()) or "no GPU"
     return (
         f"`{verb}` needs a GPU of the kernels' target, with its driver and a build of torch for it; "
-        f"this host has {found}.\nThe GPU host needs neither compiler: "
+        f"this host has {device.described()}.\nThe GPU host needs neither compiler: "
         f"copy the recipes and {request.options.out} there, and run the same command."
     )

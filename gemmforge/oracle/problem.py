@@ -49,7 +49,7 @@ class Call:
     @property
     def stacked(self) -> bool:
         """Whether outputs have a first dimension of experts."""
-        return self.recipe.problem in ("batched", "ragged_k")
+        return self.recipe.stacks_outputs
 
     def counts(self, shape: Shape, part: Part | None = None) -> tuple[int, int]:
         """The rows and columns of a value, in one part or in the whole product."""
@@ -126,7 +126,7 @@ class Call:
         return torch.where(rows < owned, places, -1)
 
     def _matrix(self, side: Side, expert: int) -> Matrix:
-        own = self.recipe.problem == "batched" or (self.recipe.problem == "ragged_m" and side == "b")
+        own = self.recipe.stacks(side)
         data, scale, zero = (self.arguments.get(name) for name in (side, f"{side}_scale", f"{side}_zero"))
         operand = self.recipe.a if side == "a" else self.recipe.b
         # Without a scale, those names are free for inputs.

@@ -112,6 +112,11 @@ class EpilogueArguments:
     def all(self) -> list[Argument]:
         return [*self.maps.values(), *self.pointers.values(), *self.numbers.values(), *self.indices]
 
+    @property
+    def names(self) -> list[str]:
+        """Of the members of the kernel's `arguments` tuple."""
+        return [*(argument.name for argument in self.all), "m", "n"]
+
     def _view(self, tensor: Tensor, align: int) -> View:
         number, chunks = tensor.piece
         name = self._name(f"{'to' if tensor.written else 'in'}_{tensor.name}{number if chunks > 1 else ''}")

@@ -1,10 +1,9 @@
 """Pointwise values. Integers mean 64 bits, and get 32 wherever their bounds prove that enough."""
 
-import math
-import struct
 from collections.abc import Callable
 
 from ..dtypes import F32, I32, I64, Dtype
+from ..epilogue.fold import to_f32
 from ..epilogue.ops import POINTWISE
 from .values import Register, Value, Values
 
@@ -51,13 +50,6 @@ _BOUNDS: dict[str, Callable[..., Bounds]] = {
 }
 
 
-def _to_f32(number: float) -> float:
-    try:
-        return float(struct.unpack("f", struct.pack("f", number))[0])
-    except OverflowError:
-        return math.copysign(math.inf, number)
-
-
 def _invertible(x: Value) -> bool:
     """Whether x is a floor times a factor, as a quantiser's scale is, that keep 1 / x clear of the subnormals."""
     factor = 1.0
@@ -84,7 +76,7 @@ class Arithmetic(Values):
             return self.make("constant", register or register_for(bounds), detail=number, bounds=bounds)
         # An ordinary number stays as the user wrote it; the compiler rounds it.
         ordinary = 2.0**-126 <= abs(number) <= F32.highest
-        return self.make("constant", "f32", detail=number if ordinary else _to_f32(number))
+        return self.make("constant", "f32", detail=number if ordinary else to_f32(number))
 
     def convert(self, x: Value, register: Register) -> Value:
         """From a narrower kind, or between integers that fit."""
@@ -105,7 +97,7 @@ class Arithmetic(Values):
         if last.register in ("i32", "i64"):
             return self._integer(op, args)
         if op == "div" and last.is_constant and 2.0**-126 <= abs(last.detail) <= 2.0**126:
-            return self.make("mul", "f32", args[0], self.constant(1 / _to_f32(last.detail)))
+            return self.make("mul", "f32", args[0], self.constant(1 / to_f32(last.detail)))
         if op == "div" and last.op == "spread" and _invertible(last.args[0]):
             inverse = self.make("reciprocal", "f32", last.args[0])
             return self.make(

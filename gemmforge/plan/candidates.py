@@ -7,12 +7,13 @@ from itertools import islice
 from ..epilogue.ir import Group, Reduce, in_order
 from ..errors import Unsupported
 from ..recipe.model import Recipe, Size
-from ..runtime.dispatch import Work, geometry
+from ..runtime.dispatch import geometry
 from ..targets import Backend, Target
 from .blueprint import Blueprint, MisfitError
 from .families import family_of
 from .lower import lower
 from .plan import Plan
+from .problem import work_of
 
 _ALTERNATIVES = 3
 _GROUP_SIZES = (2, 4, 8, 16, *range(32, 257, 32))
@@ -23,7 +24,7 @@ _MOST_UNROLLED = 20_000
 
 def default_slots(recipe: Recipe, target: Target, backend: Backend) -> list[tuple[Plan, ...]]:
     """One binary a slot: the first of its plans that passes the gates."""
-    family = family_of(recipe, target)
+    family = family_of(target)
     roles = family.roles(recipe, target, backend)
     slots = [tuple(islice(_compact(recipe, _fitted(recipe, role)), _ALTERNATIVES)) for role in roles]
     if not any(slots):
@@ -34,7 +35,7 @@ def default_slots(recipe: Recipe, target: Target, backend: Backend) -> list[tupl
 
 def require(recipe: Recipe, target: Target, backend: Backend) -> None:
     """Raises Unsupported where `default_slots` would, at a fraction of its cost."""
-    if not any(_fitted(recipe, family_of(recipe, target).shapes(recipe, target, backend))):
+    if not any(_fitted(recipe, family_of(target).shapes(recipe, target, backend))):
         raise _refusal(recipe, target, backend)
 
 
@@ -51,7 +52,7 @@ def estimated_nanoseconds(recipe: Recipe, plan: Plan, size: Size) -> float:
         # Clusters past two strand some processors, since one cluster cannot span two groups of them.
         return blocks * (target.processors if cluster <= 2 else target.processors * 10 // 11) // cluster
 
-    return geometry(launch, Work(size.m, size.n, size.k, size.e, recipe.problem), resident).nanoseconds
+    return geometry(launch, work_of(recipe, size), resident).nanoseconds
 
 
 def admit(recipe: Recipe, plan: Plan) -> None:
@@ -60,7 +61,7 @@ def admit(recipe: Recipe, plan: Plan) -> None:
 
 def blueprint(recipe: Recipe, plan: Plan) -> Blueprint:
     try:
-        return family_of(recipe, plan.target).blueprint(recipe, plan)
+        return family_of(plan.target).blueprint(recipe, plan)
     except MisfitError as error:
         problem = f"the plan {plan.label} cannot serve this recipe: {error}"
         raise Unsupported(recipe.position(""), problem, "Pin another plan, or tune again.") from None
@@ -69,7 +70,7 @@ def blueprint(recipe: Recipe, plan: Plan) -> Blueprint:
 def _fitted(recipe: Recipe, shapes: Iterable[Plan]) -> Iterator[Plan]:
     for shape in shapes:
         try:
-            yield family_of(recipe, shape.target).fit(recipe, shape)
+            yield family_of(shape.target).fit(recipe, shape)
         except MisfitError:
             continue
 
@@ -80,7 +81,7 @@ def _compact(recipe: Recipe, plans: Iterable[Plan]) -> Iterator[Plan]:
 
 def _every_plan(recipe: Recipe, target: Target, backend: Backend) -> list[Plan]:
     """Where the epilogue is too long in every tile, the tile in which it is shortest."""
-    plans = list(dict.fromkeys(_fitted(recipe, family_of(recipe, target).shapes(recipe, target, backend))))
+    plans = list(dict.fromkeys(_fitted(recipe, family_of(target).shapes(recipe, target, backend))))
     if not plans:
         raise _refusal(recipe, target, backend)
     return list(_compact(recipe, plans)) or [min(plans, key=lambda plan: blueprint(recipe, plan).unrolled_slots)]
@@ -99,7 +100,7 @@ def _last_resorts(recipe: Recipe, plan: Plan) -> list[Plan]:
 
 def _refusal(recipe: Recipe, target: Target, backend: Backend) -> Unsupported:
     """Blames the first group that no tile holds, together with those before it."""
-    family = family_of(recipe, target)
+    family = family_of(target)
     program = lower(recipe, target)
     shapes = list(family.shapes(recipe, target, backend))
     widest = (max(shape.tile_m for shape in shapes if not shape.swap), 256 // program.parts)

@@ -106,7 +106,7 @@ class _Lowering:
         index = [self._position(0, domain), self._position(1, domain)]
         if output.column_major:
             index.reverse()
-        if self.recipe.problem in ("batched", "ragged_k"):
+        if self.recipe.stacks_outputs:
             index.insert(0, self._expert())
         storage = self.make.storage(output.dtype)
         tensor = Tensor(output.name, output.dtype, storage, len(index), piece, True, output.column_major)

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from ..recipe.model import Recipe
+from ..recipe.model import Recipe, Size
+from ..runtime.dispatch import Work
 from ..runtime.launch import View
 from .arguments import Argument, listed, pointed, size
 
@@ -26,7 +27,7 @@ class Route:
 
 def route_of(recipe: Recipe, side: str) -> Route:
     return Route(
-        stacked=recipe.problem == "batched" or (recipe.problem, side) == ("ragged_m", "b"),
+        stacked=recipe.stacks(side),
         gathered=recipe.gather and side == "a",
         ranged=recipe.problem == "ragged_k",
         ragged=(recipe.problem, side) == ("ragged_m", "a"),
@@ -43,3 +44,7 @@ def problem_arguments(recipe: Recipe) -> tuple[Argument, ...]:
     if recipe.gather:
         arguments.append(listed("gather"))
     return tuple(arguments)
+
+
+def work_of(recipe: Recipe, size: Size) -> Work:
+    return Work(size.m, size.n, size.k, size.e, recipe.problem)

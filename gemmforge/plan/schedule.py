@@ -137,6 +137,15 @@ class Schedule:
     def gatherings(self) -> list[Value]:
         return [value for value in self.program.values if value.op in ("reduce", "member")]
 
+    @property
+    def output_bytes(self) -> int:
+        """Shared memory for one slice of every staged output."""
+        return sum(staging.footprint for staging in self.staged_stores.values())
+
+    @property
+    def input_bytes(self) -> int:
+        return sum(staging.footprint for staging in self.staged_reads.values())
+
     @cached_property
     def exchange_bytes(self) -> int:
         """Shared memory through which the warps of a team pass parts of groups."""

@@ -14,7 +14,7 @@ def overwritable_inputs(recipe: Recipe, output: Output) -> tuple[str, ...]:
     if recipe.scatter or not full_size:
         return ()
     nodes = in_order(recipe.program.results.values())
-    batched = recipe.problem in ("batched", "ragged_k")
+    batched = recipe.stacks_outputs
     return tuple(
         entry.name
         for entry in recipe.inputs

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from ..errors import Position, RecipeError, quote
 from .document import MAX_BYTES
-from .tree import NOTHING, Entries, Items, Text, Tree, measure
+from .tree import NOTHING, Entries, Items, Text, Tree, count_nodes
 
 MAX_COMBINATIONS = 4096
 MAX_VARIABLES = 32
@@ -29,7 +29,7 @@ class Matrix:
         self.count = math.prod(map(len, self.variables.values()))
         if self.count > MAX_COMBINATIONS:
             raise self.too_large(f"has {self.count} combinations, and the limit is {MAX_COMBINATIONS}")
-        if self.count * measure(self._body)[0] > MAX_TOTAL_NODES:
+        if self.count * count_nodes(self._body) > MAX_TOTAL_NODES:
             raise self.too_large(f"expands to more than {MAX_TOTAL_NODES} keys and values")
         # The longest name wins, and an underscore may follow it, as in matmul_$layout_$t.
         names = "|".join(sorted(self.variables, key=len, reverse=True))

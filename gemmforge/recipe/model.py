@@ -93,3 +93,11 @@ class Recipe:
     @property
     def b_k_major(self) -> bool:
         return self.layout[1] == "t"
+
+    def stacks(self, side: str) -> bool:
+        """Whether each expert has its own matrix of that operand, so that its first dimension counts experts."""
+        return self.problem == "batched" or (self.problem, side) == ("ragged_m", "b")
+
+    @property
+    def stacks_outputs(self) -> bool:
+        return self.problem in ("batched", "ragged_k")

@@ -13,8 +13,8 @@ _OTHER_STORAGE = {E8M0: ("uint8",), E2M1: ("float4_e2m1fn_x2",)}
 
 def signature_of(recipe: Recipe) -> Signature:
     a_rows = "gathered" if recipe.gather else "m"
-    a_batch = _E if recipe.problem == "batched" else ()
-    b_batch = _E if recipe.problem in ("batched", "ragged_m") else ()
+    a_batch = _E if recipe.stacks("a") else ()
+    b_batch = _E if recipe.stacks("b") else ()
     arguments = [
         _operand("a", recipe.a, a_batch, a_rows, recipe.a_k_major),
         _operand("b", recipe.b, b_batch, "n", recipe.b_k_major),
@@ -77,7 +77,7 @@ def _input(entry: Input) -> Argument:
 
 
 def _output(recipe: Recipe, output: Output) -> Argument:
-    batch = _E if recipe.problem in ("batched", "ragged_k") else ()
+    batch = _E if recipe.stacks_outputs else ()
     dims = _dims(recipe.program.results[output.name].shape, "scattered" if recipe.scatter else "m", output.dtype)
     return Argument(
         output.name,

@@ -78,10 +78,9 @@ def key_positions(tree: Tree, prefix: str = "") -> dict[str, Position]:
     return positions
 
 
-def measure(tree: Tree) -> tuple[int, int]:
-    """Its count of keys and values, and of characters."""
+def count_nodes(tree: Tree) -> int:
+    """Its keys and values."""
     if isinstance(tree, Text):
-        return 1, len(tree.value)
+        return 1
     parts = tree.items if isinstance(tree, Items) else [part for entry in tree.entries.values() for part in entry]
-    sizes = [measure(part) for part in parts]
-    return 1 + sum(nodes for nodes, _ in sizes), sum(characters for _, characters in sizes)
+    return 1 + sum(map(count_nodes, parts))

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
+from ..plan.problem import work_of
 from ..plan.tables import AXES, Entry, Range
 from ..recipe.model import Size
-from ..runtime.dispatch import Work, geometry
+from ..runtime.dispatch import geometry
 from .log import Log
 from .search import Search, Trial
 
@@ -78,7 +79,7 @@ def entries_of(winners: Mapping[Size, Winner], gpu: str) -> list[Entry]:
 def _around(size: Size, trial: Trial) -> dict[str, list[int]]:
     """The sizes that a timing speaks for. With few waves they end at its last tile: one more may start a wave."""
     launch, problem = trial.built.launch, trial.built.recipe.problem
-    unlimited = geometry(launch, Work(size.m, size.n, size.k, size.e, problem), lambda _: 2**62, trial.splits)
+    unlimited = geometry(launch, work_of(trial.built.recipe, size), lambda _: 2**62, trial.splits)
     roomy = unlimited.blocks >= _MANY_WAVES * trial.built.plan.target.processors
     box = {"k": [math.ceil(size.k / 1.5), int(size.k * 1.5)]}
     for axis, tile, cluster in zip("mn", launch.tile, launch.cluster, strict=False):

@@ -7,8 +7,9 @@ from ..build.builder import build_plans
 from ..build.options import Options
 from ..build.store import Built, Failed
 from ..plan.plan import Plan
+from ..plan.problem import work_of
 from ..recipe.model import Recipe, Size
-from ..runtime.dispatch import Work, geometry
+from ..runtime.dispatch import geometry
 from ..targets import Target
 
 _NEAR = 1.4  # a binary that was proposed for other sizes is tried where its estimate is this near to the best
@@ -73,7 +74,7 @@ def plan_searches(kernels: Sequence[Built], count: int, options: Options) -> lis
 
 def estimates(built: Built, size: Size) -> dict[int, float]:
     """Nanoseconds on a typical card, by the number of ways that K is split, fastest first."""
-    work, processors = Work(size.m, size.n, size.k, size.e, built.recipe.problem), built.plan.target.processors
+    work, processors = work_of(built.recipe, size), built.plan.target.processors
     most = max(1, min(built.launch.most_splits, -(-size.k // built.launch.tile[2])))
     grids = {ways: geometry(built.launch, work, lambda each: processors // each, ways) for ways in range(1, most + 1)}
     return dict(sorted(((ways, grid.nanoseconds) for ways, grid in grids.items()), key=lambda pair: pair[1]))

@@ -5,12 +5,13 @@ from dataclasses import astuple
 from typing import Any
 
 from ..bench.machine import Machine
-from ..bench.problem import Problem, work_of
+from ..bench.problem import Problem
 from ..bench.product import product_of
 from ..bench.results import BARE
 from ..bench.timing import Method, race
 from ..bench.worker import Step, describe_error
 from ..build.store import Built
+from ..plan.problem import work_of
 from ..recipe.model import Size
 from ..verify import Checker
 from .log import Fact

@@ -59,7 +59,7 @@ class _Maker:
     def operand(self, side: Side) -> dict[str, Tensor]:
         recipe, size = self.recipe, self.size
         operand, _ = operand_of(recipe, side)
-        own = recipe.problem == "batched" or (recipe.problem == "ragged_m" and side == "b")
+        own = recipe.stacks(side)
         lead, rows = (size.e,) * own, self.a_rows if side == "a" else size.n
         identity = self.layer == "identity" and side == "b"
         values, spread = self._unscaled(operand.dtype, (*lead, rows, size.k), identity)

@@ -52,7 +52,7 @@ def _recipe(seed, any_size):
 
 
 def _any_plans(recipe, target, backend, seed):
-    family = family_of(recipe, target)
+    family = family_of(target)
     shapes = list(family.shapes(recipe, target, backend))
     random.Random(seed).shuffle(shapes)
     for shape in shapes:

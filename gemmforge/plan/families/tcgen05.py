@@ -139,8 +139,7 @@ def _decide(recipe: Recipe, plan: Plan) -> tuple[Facts, Schedule]:
     native = product.scaling == "native"
     if native:
         stage += (_TILE_M + plan.tile_n) * plan.tile_k // product.run
-    stores = sum(staging.footprint for staging in schedule.staged_stores.values())
-    reads = sum(staging.footprint for staging in schedule.staged_reads.values())
+    stores, reads = schedule.output_bytes, schedule.input_bytes
     team = stores * plan.buffers + reads * plan.prefetch + schedule.exchange_bytes
     accumulators = 1 if native and 2 * plan.tile_n == _TENSOR_COLUMNS else 2  # scales need columns too
     facts = Facts(a, b, product, accumulators, stage, team)

@@ -16,7 +16,7 @@ VECTOR_BYTES = 16
 _PRETILED_ROWS = 16
 # A pre-tiled operand's tile has the digits (upper 8 rows, row of 8, half of K, word of 4, element of a word).
 # This is the order in which each transform stores them.
-_STORED_DIGITS = {
+STORED_DIGITS = {
     ("inter_warp", "a"): (0, 1, 2, 3, 4),
     ("inter_warp", "b"): (0, 1, 2, 3, 4),
     ("intra_warp", "a"): (2, 0, 1, 3, 4),
@@ -82,7 +82,7 @@ class Feed:
     def digit_order(self) -> list[int]:
         """The permutation of [tile row, digits 0 and 1, tile column, digits 2 to 4] into the order of memory."""
         places = (1, 2, 4, 5, 6)
-        return [0, 3, *(places[digit] for digit in _STORED_DIGITS[self.operand.transform, self.side])]
+        return [0, 3, *(places[digit] for digit in STORED_DIGITS[self.operand.transform, self.side])]
 
     def names(self, role: str = "") -> list[str]:
         return [f"{self.side}{role}{part if self.parts > 1 else ''}" for part in range(self.parts)]

@@ -16,6 +16,7 @@ from ...problem import problem_arguments
 from ...schedule import Schedule
 from ..common.cost import epilogue_nanoseconds
 from ..common.feeds import feeds_of, powers
+from ..common.fragments import Tile
 from ..common.product import Abilities, Product
 from .rings import MMA_BYTES, MMA_ROWS, Ring, warp_strides
 from .rules import check, plain_product, refusal
@@ -26,14 +27,6 @@ _MOST_STAGES = 8
 # Of one processor, roughly: they only rank tiles.
 _FLOPS_PER_NS = 2500
 _LOADED_BYTES_PER_NS = 60
-
-
-class Tile(NamedTuple):
-    m: int
-    n: int
-    row_bytes: int  # of K in a step
-    warps: int
-    stages: int
 
 
 # Deeper steps leave the widest tile too few registers to keep its addresses.

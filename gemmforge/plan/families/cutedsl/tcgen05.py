@@ -172,8 +172,7 @@ def _decide(recipe: Recipe, plan: Plan) -> tuple[Facts, Schedule]:
     turns = {7: (plan.slice_n & -plan.slice_n) // 2} if plan.warps == 8 else {}
     layout = Layout(Axis.of(_LANES, {bit: 1 << bit for bit in range(7)}), Axis.of(plan.slice_n, turns))
     schedule = scheduled(program, layout, 32, reads=plan.prefetch > 0, stores=plan.buffers > 0)
-    stores = sum(staging.footprint for staging in schedule.staged_stores.values())
-    reads = sum(staging.footprint for staging in schedule.staged_reads.values())
+    stores, reads = schedule.output_bytes, schedule.input_bytes
     team = stores * plan.buffers + reads * plan.prefetch + -(-schedule.exchange_bytes // 16) * 16
     return Facts(a, b, layout, plan.warps, team), schedule
 

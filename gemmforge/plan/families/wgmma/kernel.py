@@ -14,7 +14,7 @@ from ...schedule import Schedule
 from .cost import cost_of
 from .feeds import Feed, feed_of, feed_rules, is_crowded, stored_as
 from .narrow_cost import with_feed
-from .operands import Loader
+from .operands import Loader, accumulator_strides
 from .problems import problem_rules, routed
 
 _MMA_ROWS = 64
@@ -190,10 +190,7 @@ def _early_registers(plan: Plan) -> int:
 
 @lru_cache(maxsize=256)
 def _scheduled(recipe: Recipe, plan: Plan, reads: bool, stores: bool) -> Schedule:
-    # A warp holds 16 rows of an instruction: lanes take 8 rows by 4 pairs of columns.
-    down = {2: 1, 3: 2, 4: 4, 5: 16, 6: 32} | ({7: _MMA_ROWS} if plan.warps == 8 else {})
-    across = {0: 2, 1: 4}
-    rows, cols = (across, down) if plan.swap else (down, across)
+    rows, cols = accumulator_strides(plan)
     layout = Layout(Axis.of(plan.slice_rows, rows), Axis.of(plan.slice_n, cols))
     program, early = lower(recipe, plan.target), 0 if is_crowded(recipe, plan) else _early_registers(plan)
     return scheduled(program, layout, 32, reads=reads, stores=stores, early=early)
@@ -204,8 +201,7 @@ def _facts(recipe: Recipe, plan: Plan, schedule: Schedule) -> Facts:
     a = Loader("a", recipe.a.dtype, recipe.a_k_major, plan.tile_m, plan.tile_k, sharers=plan.cluster_n)
     b = Loader("b", recipe.b.dtype, recipe.b_k_major, plan.tile_n // parts, plan.tile_k, parts, plan.cluster_m)
     a, b = routed(recipe, a), routed(recipe, b)
-    stores = sum(staging.footprint for staging in schedule.staged_stores.values())
-    reads = sum(staging.footprint for staging in schedule.staged_reads.values())
+    stores, reads = schedule.output_bytes, schedule.input_bytes
     exchange = -(-schedule.exchange_bytes // 1024) * 1024
     mma_m, mma_n = plan.mma_sides
     feed = feed_of(recipe, plan, parts)

@@ -8,6 +8,7 @@ from ....dtypes import Dtype
 from ....runtime.launch import View
 from ....targets import Backend
 from ...arguments import Argument, mapped, pointed, windowed
+from ...plan import Plan
 from ...problem import Route
 
 _SWIZZLE_BYTES = 128
@@ -201,3 +202,10 @@ class ColumnLoader(TiledLoader):
         swizzle = 0 if self.in_matrices else TILE_BYTES
         maps = super().arguments(backend)
         return [replace(each, parameters=(replace(each.parameters[0], swizzle=swizzle),)) for each in maps]
+
+
+def accumulator_strides(plan: Plan) -> tuple[dict[int, int], dict[int, int]]:
+    """Along m and along n, by bit of a thread's number. A warp holds 16 rows: lanes take 8 by 4 pairs of columns."""
+    down = {2: 1, 3: 2, 4: 4, 5: 16, 6: 32} | ({7: 64} if plan.warps == 8 else {})
+    across = {0: 2, 1: 4}
+    return (across, down) if plan.swap else (down, across)

@@ -9,6 +9,7 @@ from ....runtime.launch import View
 from ...arguments import Argument, pointed
 from ...layout import Axis
 from ...plan import Plan
+from .operands import accumulator_strides
 
 _LANE_COLUMNS = 8  # the lanes of a warp cover this many adjacent columns of an instruction
 
@@ -44,16 +45,14 @@ class Scales:
 
 
 def scales_of(recipe: Recipe, plan: Plan, parts: int) -> dict[str, Scales]:
-    down = {2: 1, 3: 2, 4: 4, 5: 16, 6: 32} | ({7: 64} if plan.warps == 8 else {})
-    across = {0: 2, 1: 4}
+    rows, cols = accumulator_strides(plan)
     part_n, made = plan.tile_n // parts, {}
     if scale := recipe.a.scale:
-        held = Axis.of(plan.tile_m, across if plan.swap else down)
-        made["a"] = Scales("a", scale.dtype, scale.block, False, recipe.problem == "batched", held, 1, 1, recipe.gather)
+        held = Axis.of(plan.tile_m, rows)
+        made["a"] = Scales("a", scale.dtype, scale.block, False, recipe.stacks("a"), held, 1, 1, recipe.gather)
     if scale := recipe.b.scale:
-        held = Axis.of(part_n, down if plan.swap else across)
+        held = Axis.of(part_n, cols)
         span = math.gcd(part_n, scale.block[0])
         span = 1 if plan.swap or span < _LANE_COLUMNS else span
-        stacked = recipe.problem in ("batched", "ragged_m")
-        made["b"] = Scales("b", scale.dtype, scale.block, recipe.b.zero, stacked, held, parts, span)
+        made["b"] = Scales("b", scale.dtype, scale.block, recipe.b.zero, recipe.stacks("b"), held, parts, span)
     return made

@@ -6,7 +6,8 @@ from fractions import Fraction
 
 from ....dtypes import Dtype
 from ....recipe.model import Operand
-from ...layout import Axis, Layout
+from ...layout import Layout
+from ..common.feeds import STORED_DIGITS, coalesced
 from .operands import TILE_BYTES, TILE_ROWS
 
 _RUN = 16  # adjacent elements of K in one thread. No block of scales is shorter
@@ -14,11 +15,6 @@ _RUN = 16  # adjacent elements of K in one thread. No block of scales is shorter
 # A pre-tiled operand's tile, as five digits, the most significant first: its half of the rows (2), the row in that
 # half (8), its half of K (2), the 4-byte word in that half (4), and the element in that word.
 _PLAIN = ("rows", "row", "half", "word", "element")
-_STORED = {
-    "inter_warp": dict.fromkeys("ab", _PLAIN),
-    "intra_warp": {"a": ("half", "rows", "row", "word", "element"), "b": ("rows", "half", "row", "word", "element")},
-    "ldmatrix": {"a": ("row", "word", "half", "rows", "element"), "b": ("row", "word", "rows", "half", "element")},
-}
 
 
 @dataclass(frozen=True)
@@ -38,10 +34,7 @@ class Widening:
     @property
     def layout(self) -> Layout:
         """Of [rows, depth]. Threads take runs of K, then rows; those left over hold copies."""
-        across = (self.depth // _RUN).bit_length() - 1
-        down = min(self.rows.bit_length() - 1, (32 * self.warps).bit_length() - 1 - across)
-        cols = Axis.of(self.depth, {bit: _RUN << bit for bit in range(across)})
-        return Layout(Axis.of(self.rows, {across + bit: 1 << bit for bit in range(down)}), cols)
+        return coalesced((self.rows, self.depth), 32 * self.warps, _RUN)
 
     def coarse(self, span: int) -> Layout:
         """One element for every `span` of K: a byte of 4-bit codes, or a scale."""
@@ -81,7 +74,7 @@ class Widening:
 
     @property
     def _order(self) -> tuple[str, ...]:
-        return _STORED[self.operand.transform][self.name]
+        return tuple(_PLAIN[digit] for digit in STORED_DIGITS[self.operand.transform, self.name])
 
     @property
     def _sizes(self) -> dict[str, int]:
