@@ -12,12 +12,13 @@ from gemmforge.dtypes import E2M1, E8M0
 from gemmforge.oracle import reference_function
 from gemmforge.oracle.formats import decode, encode
 from gemmforge.paths import RECIPES
-from gemmforge.recipe.load import find_recipe_files, load_recipe, load_recipes, recipes_from_text
+from gemmforge.recipe.load import load_recipe, recipes_from_text
 from gemmforge.recipe.model import Size
 from gemmforge.verify import legal_size, make_arguments
+from tests.support.handwritten import catalogue
 from tests.support.random_recipes import random_recipe
 
-CATALOGUE = [recipe for file in find_recipe_files([RECIPES]) for recipe in load_recipes(file)]
+CATALOGUE = catalogue()
 
 
 def baseline(recipe, size, epilogue=None):

@@ -11,7 +11,6 @@ from gemmforge.build.pipeline import fill
 from gemmforge.build.store import Built
 from gemmforge.plan.candidates import default_slots
 from gemmforge.targets import DEFAULT_TARGET
-from gemmforge.verify import check_function
 from gemmforge.verify.run import verify_kernels
 from tests.support.machines import assert_exact, everywhere, product
 from tests.support.operand_recipes import operand_recipes
@@ -41,13 +40,11 @@ def test_on_the_gpu(results, name):
 
 @pytest.mark.parametrize("name", operand_recipes())
 def test_in_the_simulator(name):
-    from gemmforge.simulator import simulated_function
+    from tests.support.simulated import assert_simulates
 
     recipe = operand_recipes()[name]
     plan = default_slots(recipe, DEFAULT_TARGET, "gluon")[-1][0]
-    function = simulated_function(recipe, plan)
-    verdict = check_function(recipe, function, function.binaries[0].launch, "cpu", "tiny", plan.stages)
-    assert verdict.ok, verdict
+    assert_simulates(recipe, plan)
 
 
 def assert_weights(machine, name, wanted, dtype, b, **scales):

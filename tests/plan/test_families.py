@@ -12,11 +12,12 @@ from gemmforge.recipe.model import Size
 from gemmforge.runtime.views import SlowPathWarning
 from gemmforge.simulator import simulated_function
 from gemmforge.targets import TARGETS
-from gemmforge.verify import check_function, make_arguments
+from gemmforge.verify import make_arguments
 from tests.support.families import NARROW, ROUTED, SKELETONS, WIDE, plans_of, recipe_named
 from tests.support.handwritten import catalogue
 from tests.support.inline import group, inline
 from tests.support.operand_recipes import MXFP4, tiled
+from tests.support.simulated import assert_simulates
 
 OTHERS = [name for name, target in TARGETS.items() if target.family != "wgmma"]
 # Between them: the four layouts, each problem, and each way from an operand to the MMA.
@@ -35,9 +36,7 @@ SAMPLES = [
 def test_it_agrees_with_the_reference(target, name):
     recipe = recipe_named(name)
     plan = plans_of(target, name, NARROW if SAMPLES.index((target, name)) % 4 else WIDE)[0]
-    function = simulated_function(recipe, plan)
-    verdict = check_function(recipe, function, function.binaries[0].launch, "cpu", "tiny", plan.stages)
-    assert verdict.ok, f"{verdict}\n{recipe.text}"
+    assert_simulates(recipe, plan)
 
 
 @pytest.mark.parametrize("name", OTHERS)
@@ -70,9 +69,7 @@ def test_a_long_epilogue_on_gfx1250_gets_the_warps_that_compile_quickly():
     recipe = inline("out = (abs(acc) + 0.5) ** tanh(acc) + sin(acc) + cos(acc)", **ROUTED)
     plan = default_slots(recipe, TARGETS["gfx1250"], "gluon")[NARROW][0]
     assert (plan.tile_m, plan.warps) == (32, 8)
-    function = simulated_function(recipe, plan)
-    verdict = check_function(recipe, function, function.binaries[0].launch, "cpu", "tiny", plan.stages)
-    assert verdict.ok, str(verdict)
+    assert_simulates(recipe, plan)
 
 
 @pytest.mark.parametrize(

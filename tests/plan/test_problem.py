@@ -12,22 +12,17 @@ from gemmforge.runtime.dispatch import Work, geometry
 from gemmforge.runtime.views import SlowPathWarning
 from gemmforge.simulator import simulated_function
 from gemmforge.targets import TARGETS
-from gemmforge.verify import Checker, check_call, make_arguments
+from gemmforge.verify import check_call, make_arguments
 from tests.support.inline import group, inline, tensor
 from tests.support.random_recipes import random_recipe
 from tests.support.samples import PROBLEMS
+from tests.support.simulated import assert_simulates
 
 HOPPER = TARGETS["sm_90a"]
 
 
 def defaults(recipe, backend="gluon"):
     return [slot[0] for slot in default_slots(recipe, HOPPER, backend)]
-
-
-def assert_simulates(recipe, plan):
-    function = simulated_function(recipe, plan)
-    verdict = Checker(recipe, "cpu").check(function, function.binaries[0].launch, "tiny", stages=plan.stages)
-    assert verdict.ok, f"{plan.label}: {verdict}"
 
 
 @pytest.mark.parametrize("kind", ["batched", "ragged_m", "ragged_k", "all"])

@@ -3,10 +3,9 @@
 import pytest
 
 from gemmforge.backends.render import render
-from gemmforge.simulator import simulated_function
 from gemmforge.targets import BACKENDS, TARGETS
-from gemmforge.verify import check_function
 from tests.support.samples import random_slot
+from tests.support.simulated import assert_simulates
 
 HOPPER = TARGETS["sm_90a"]
 
@@ -14,9 +13,7 @@ HOPPER = TARGETS["sm_90a"]
 @pytest.mark.parametrize("seed", [0, 1, 2, 4, 11, 13])
 def test_the_source_agrees_with_the_reference(seed):
     slot = random_slot(seed, HOPPER, "gluon")
-    function = simulated_function(slot.recipe, plan := slot.plans[0])
-    verdict = check_function(slot.recipe, function, function.binaries[0].launch, "cpu", "tiny", plan.stages)
-    assert verdict.ok, f"{plan.label}: {verdict}\n{slot.recipe.text}"
+    assert_simulates(slot.recipe, slot.plans[0])
 
 
 def test_no_valid_recipe_is_refused():

@@ -42,7 +42,7 @@ def _scratch():
 class FakeGpu:
     """`calls` lists (name, fields). A launch's fields include `values`: its decoded argument bytes, by name."""
 
-    def __init__(self, monkeypatch, runtime="gemmforge.runtime", vendor="cuda", version=13000, **properties):
+    def __init__(self, monkeypatch, vendor="cuda", version=13000, **properties):
         self.calls, self.failures, self.kernels, self._entries, self.errors = [], {}, {}, {}, []
         self.thread = threading.local()
         self.properties = SimpleNamespace(
@@ -50,11 +50,11 @@ class FakeGpu:
             | {"gcnArchName": "gfx942:sramecc+:xnack-"}
             | properties
         )
-        module = importlib.import_module(f"{runtime}.{vendor}")
+        module = importlib.import_module(f"gemmforge.runtime.{vendor}")
         self.device = functools.cache(module.CudaDevice if vendor == "cuda" else module.HipDevice)
         self.library = ctypes.CDLL(library_path(vendor))
         self._hook = _HOOK(self._record)
-        self.set_recording(True)
+        ctypes.c_void_p.in_dll(self.library, "hook").value = ctypes.cast(self._hook, ctypes.c_void_p).value
         if vendor == "cuda":
             ctypes.c_int.in_dll(self.library, "version").value = version
             monkeypatch.setattr(module, "LIBRARY", library_path(vendor))
@@ -67,9 +67,6 @@ class FakeGpu:
 
     def open(self, where):
         return self.device(0)
-
-    def set_recording(self, on):
-        ctypes.c_void_p.in_dll(self.library, "hook").value = ctypes.cast(self._hook, ctypes.c_void_p).value if on else 0
 
     def add(self, launch, kernel=None):
         """`kernel(values)` runs whenever the entry of this launch does."""

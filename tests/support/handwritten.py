@@ -3,6 +3,7 @@
 Each function takes a kernel's arguments, with floats already widened, and gives results that are not yet rounded.
 """
 
+import functools
 import math
 from itertools import pairwise
 
@@ -24,6 +25,7 @@ HALF_STEPS = {
 }
 
 
+@functools.cache
 def catalogue():
     return [recipe for path in find_recipe_files([RECIPES]) for recipe in load_recipes(path)]
 

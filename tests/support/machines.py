@@ -28,8 +28,6 @@ class Machine:
 
     def kernel(self, name):
         """It chooses among its binaries, as in a wheel."""
-        if name not in recipes():
-            pytest.skip(f"the catalogue has no {name}")
         try:
             return _function(self, name)
         except Unsupported as error:

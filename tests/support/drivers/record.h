@@ -7,7 +7,6 @@ typedef unsigned long long u64;
 int (*hook)(const char *name, const char *fields);
 
 static int record(const char *name, const char *format, ...) {
-    if (!hook) return 0;
     char fields[1024];
     va_list values;
     va_start(values, format);
