@@ -15,17 +15,14 @@ import click
 from gemmforge.bench.measure import Task
 from gemmforge.bench.report import page
 from gemmforge.bench.run import Bench
-from gemmforge.bench.text import line
 from gemmforge.bench.timing import REGIMES, Method, Regime
-from gemmforge.bench.worker import Lost
 from gemmforge.build import device
 from gemmforge.build.builder import build
 from gemmforge.build.files import write_atomically
 from gemmforge.build.options import Options
 from gemmforge.build.select import select
 from gemmforge.build.store import Built
-from gemmforge.cli import measuring
-from gemmforge.cli.measuring import POSITIVE, deadline_in, minutes_option
+from gemmforge.cli.measuring import POSITIVE, deadline_in, measured, minutes_option
 from gemmforge.cli.shared import print_failures, print_notes
 from gemmforge.errors import RecipeError, suggest
 from gemmforge.paths import RECIPES
@@ -73,11 +70,9 @@ def main(
 
     path, command = result or out / "bench" / "suite.json", "python -m benchmarks " + shlex.join(sys.argv[1:])
     deadline = deadline_in(minutes)
-    try:
-        with Bench(Method(seconds, regime), command.strip(), measuring.machine_type()) as run:
-            _measure(run, jobs, path, deadline, repeat)
-    except Lost as lost:
-        raise click.ClickException(f"the GPU cannot be used: {lost.reason}") from None
+    with measured([task for _, _, task in jobs], Method(seconds, regime), command.strip(), path, deadline) as run:
+        if repeat:
+            _repeat_misses(run, jobs, path, deadline)
 
     write_atomically(path.with_suffix(".html"), page(run.result).encode())
     rows = run.result.sets()
@@ -119,19 +114,10 @@ def _task(one: Set, row: Workload, kernels: list[Built], out: Path) -> Task:
     return Task(tuple(kernels), row.size, one.name, one.each_backend, one.pytorch, one.host, row.uneven, epilogue, out)
 
 
-def _measure(run: Bench, jobs: Sequence[Job], path: Path, deadline: float, repeat: bool) -> None:
-    """Every row once, and only then the repeats, so that the deadline costs those first."""
+def _repeat_misses(run: Bench, jobs: Sequence[Job], path: Path, deadline: float) -> None:
+    """Comes after every row has run once, so that the deadline costs the repeats first."""
     rows = run.result.rows
-    run.precompile([task for _, _, task in jobs])
-    for _, _, task in jobs:
-        if time.monotonic() > deadline:
-            print_notes([f"--minutes ran out with {len(jobs) - len(rows)} of {len(jobs)} rows left"])
-            return
-        rows.append(run.measure(task))
-        run.result.save(path)
-        click.echo(line(rows[-1]), err=True)
-
-    for index, (one, workload, task) in enumerate(jobs if repeat else ()):
+    for index, (one, workload, task) in enumerate(jobs[: len(rows)]):
         if excess(one, workload, rows[index]) > 1 and time.monotonic() < deadline:
             runs = [rows[index], run.measure(task), run.measure(task)]
             runs.sort(key=lambda row: excess(one, workload, row))

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 from ..runtime.ops import register
+from ..verify.worker import Step
 from .machine import Machine
 from .measure import Contender, Refused, Task, fill, verified
 from .problem import Problem
 from .results import HOST_BASELINE, OURS, Row
 from .timing import Method, race
-from .worker import Step
 
 _ADDRESSES = 4096  # before one comes round again
 _ALIGNMENT = 256

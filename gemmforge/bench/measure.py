@@ -15,13 +15,13 @@ from ..recipe.model import Recipe, Size
 from ..recipe.serial import fingerprint
 from ..runtime.function import Function
 from ..verify import make_arguments
+from ..verify.worker import Step, describe_error
 from . import pytorch, quack
 from .machine import Machine
 from .problem import Arguments, Problem, flops_of
 from .product import Operands, Product, product_of
 from .results import BARE, OURS, Figure, Row
 from .timing import Method, Race, race
-from .worker import Step, describe_error
 
 _HEAT_SECONDS_PER_CONFIG = 0.015
 _KERNEL_SECONDS = 30.0

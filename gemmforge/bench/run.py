@@ -3,16 +3,18 @@
 import contextlib
 import datetime
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
+from ..verify.worker import Lost, Step, Worker
 from .host import measure_host
 from .machine import Machine
 from .measure import Task, measure, precompile
 from .results import OURS, Result, Row
 from .timing import Method
-from .worker import Lost, Step, Worker
 
 _MOST_COMPILERS = 12  # each holds a context and one set of arguments on the GPU
 _SHARED_STEPS = ("starting", "preparing", "timing")
@@ -47,6 +49,16 @@ class Bench:
         if count > 1:
             with ThreadPoolExecutor(count) as pool:
                 list(pool.map(compile_share, [wanted[first::count] for first in range(count)]))
+
+    def measure_all(self, tasks: Sequence[Task], path: Path, deadline: float, jobs: int | None = None) -> Iterator[Row]:
+        """Adds each row to the result, which is saved at `path`. Only the first is started after the deadline."""
+        self.precompile(tasks, jobs)
+        for done, task in enumerate(tasks):
+            if done and time.monotonic() > deadline:
+                return
+            self.result.rows.append(self.measure(task))
+            self.result.save(path)
+            yield self.result.rows[-1]
 
     def measure(self, task: Task) -> Row:
         """A contender that takes the worker down is left out, and the row is measured again without it."""

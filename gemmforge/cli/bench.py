@@ -1,6 +1,5 @@
 import shlex
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,9 +14,8 @@ from ..build.store import Built
 from ..epilogue.ir import Acc
 from ..epilogue.rules import broken_rule
 from ..recipe.model import Recipe, Size
-from . import measuring
-from .measuring import POSITIVE, deadline_in, gpu_needed, minutes_option, narrowed, only_option
-from .shared import Request, counted, emit_json, print_failures, print_notes, with_request
+from .measuring import POSITIVE, deadline_in, gpu_needed, measured, minutes_option, narrowed, only_option
+from .shared import Request, counted, emit_json, print_failures, with_request
 
 if TYPE_CHECKING:
     from ..bench.measure import Task
@@ -99,24 +97,9 @@ def _measure(
     if not tasks:
         raise click.ClickException("no kernel could be built" if outcome.failures else gpu_needed("bench", request))
 
-    from ..bench.run import Bench
-    from ..bench.text import line
-    from ..bench.worker import Lost
-
-    command, deadline = shlex.join(["gemmforge", *sys.argv[1:]]), deadline_in(minutes)
-    try:
-        with Bench(Method(seconds, regime), command, measuring.machine_type()) as run:
-            run.precompile(tasks, request.options.jobs)
-            for done, task in enumerate(tasks):
-                if done and time.monotonic() > deadline:
-                    print_notes([f"--minutes ran out with {counted(len(tasks) - done, 'size')} left"])
-                    break
-                run.result.rows.append(run.measure(task))
-                run.result.save(path)
-                click.echo(f"[{done + 1}/{len(tasks)}] {line(run.result.rows[-1])}", err=True)
-    except Lost as lost:
-        raise click.ClickException(f"the GPU cannot be used: {lost.reason}") from None
-    return run.result, not outcome.failures
+    command = shlex.join(["gemmforge", *sys.argv[1:]])
+    with measured(tasks, Method(seconds, regime), command, path, deadline_in(minutes), request.options.jobs) as run:
+        return run.result, not outcome.failures
 
 
 def _tasks(kernels: list[Built], out: Path, sizes: list[Size], pytorch: bool, host: bool) -> list["Task"]:

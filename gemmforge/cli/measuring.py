@@ -1,20 +1,25 @@
-"""What `bench` and `tune` have in common."""
+"""What the commands that time kernels have in common."""
 
+import contextlib
 import dataclasses
 import fnmatch
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..bench.timing import Method
 from ..build import device
 from ..errors import suggest
-from .shared import Request
+from .shared import Request, counted, print_notes
 
 if TYPE_CHECKING:
     from ..bench.machine import Machine
+    from ..bench.measure import Task
+    from ..bench.run import Bench
 
 
 class _Positive(click.ParamType):
@@ -54,6 +59,26 @@ def narrowed(request: Request, patterns: Sequence[str]) -> Request:
 
 def deadline_in(minutes: float | None) -> float:
     return time.monotonic() + 60 * (minutes or math.inf)
+
+
+@contextlib.contextmanager
+def measured(
+    tasks: Sequence["Task"], method: Method, command: str, path: Path, deadline: float, jobs: int | None = None
+) -> Iterator["Bench"]:
+    """Times the tasks and prints each row. The bench that it gives is still open, for timing more."""
+    from ..bench.run import Bench
+    from ..bench.text import line
+    from ..verify.worker import Lost
+
+    try:
+        with Bench(method, command, machine_type()) as run:
+            for done, row in enumerate(run.measure_all(tasks, path, deadline, jobs), 1):
+                click.echo(f"[{done}/{len(tasks)}] {line(row)}", err=True)
+            if left := len(tasks) - len(run.result.rows):
+                print_notes([f"--minutes ran out with {counted(left, 'size')} left"])
+            yield run
+    except Lost as lost:
+        raise click.ClickException(f"the GPU cannot be used: {lost.reason}") from None
 
 
 def gpu_needed(verb: str, request: Request) -> str:

@@ -75,8 +75,8 @@ def _time(
 ) -> Log:
     from ..bench.run import facts
     from ..bench.timing import Method
-    from ..bench.worker import Lost, Worker
     from ..tune.run import Tuner
+    from ..verify.worker import Lost, Worker
 
     deadline = deadline_in(minutes)
     try:

@@ -116,7 +116,7 @@ def main() -> None:
 
 def _tune(search: Search, known: Sequence[Fact], settings: Settings, folder: Path) -> Report:
     from ..bench.timing import Method
-    from ..bench.worker import Lost, Worker
+    from ..verify.worker import Lost, Worker
     from .run import Tuner
 
     report = Report()

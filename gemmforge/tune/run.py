@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..bench.timing import Method
-from ..bench.worker import Lost, Worker
 from ..recipe.model import Size
+from ..verify.worker import Lost, Worker
 from .choose import unchecked_winners
 from .log import Log
 from .search import Search, Trial

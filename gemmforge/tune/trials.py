@@ -9,11 +9,11 @@ from ..bench.problem import Problem
 from ..bench.product import product_of
 from ..bench.results import BARE
 from ..bench.timing import Method, race
-from ..bench.worker import Step, describe_error
 from ..build.store import Built
 from ..plan.problem import work_of
 from ..recipe.model import Size
 from ..verify import Checker
+from ..verify.worker import Step, describe_error
 from .log import Fact
 from .search import Trial
 

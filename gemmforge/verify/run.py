@@ -4,11 +4,13 @@ import contextlib
 import dataclasses
 import os
 import queue
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..build import device
 from ..build.builder import build_proxies, can_proxy
@@ -18,13 +20,14 @@ from ..build.options import Options
 from ..build.progress import progress_bar
 from ..build.results import Evidence
 from ..build.store import Built, Failed
-from ..recipe.serial import to_json
-from .lane import Job, Lane, Report
+from .station import Job, Report, Station, check_binary
+from .worker import Lost, Worker
 
 # They take turns on one GPU and each holds a context, so more would add little.
 _MOST_GPU_WORKERS = 10
 # To find the case that crashed costs another crash. After so many, the first few tell enough.
 _MOST_RERUNS = 4
+_LOG_LINES = 30
 
 
 @dataclass(frozen=True)
@@ -110,38 +113,42 @@ class _Session:
         self._lock = threading.Lock()
         self._stopping = False
 
-    def run(self, workers: int) -> None:
+    def run(self, count: int) -> None:
         with contextlib.ExitStack() as stack:
-            lanes = [stack.enter_context(Lane()) for _ in range(workers)]
-            threads = stack.enter_context(ThreadPoolExecutor(workers))
+            logs = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            workers = [stack.enter_context(Worker(Station, logs / f"{index}.log")) for index in range(count)]
+            threads = stack.enter_context(ThreadPoolExecutor(count))
+            futures = []
             try:
-                for future in [threads.submit(self._drain, lane) for lane in lanes]:
+                futures = [threads.submit(self._drain, worker) for worker in workers]
+                for future in futures:
                     future.result()
             finally:
                 self._stopping = True
-                for lane in lanes:
-                    lane.stop()
+                while wait(futures, timeout=0.05).not_done:  # again and again, since a worker may just be starting
+                    for worker in workers:
+                        worker.interrupt()
 
-    def _drain(self, lane: Lane) -> None:
+    def _drain(self, worker: Worker) -> None:
         with contextlib.suppress(queue.Empty):
             while True:
                 for task in self._pending.get_nowait():
-                    report = self._check(lane, task) if time.monotonic() < self._deadline else None
+                    report = self._check(worker, task) if time.monotonic() < self._deadline else None
                     if self._stopping:
                         return
                     with self._lock:
                         self._record(task, report)
 
-    def _check(self, lane: Lane, task: _Task) -> Report:
+    def _check(self, worker: Worker, task: _Task) -> Report:
         simulated = task.evidence == "simulated"
         binary = dataclasses.replace(binary_of(task.runs), tuned=(), untried=False)
         if simulated:
             binary = dataclasses.replace(binary, image=task.runs.source.read_bytes())
-        job = Job(to_json(task.built.recipe), binary, task.built.plan.stages, simulated)
         seconds = self._patience.simulator if simulated else self._patience.gpu
-        report = lane.run(job, seconds)
-        if report.crashed and not (simulated or self._stopping) and self._reruns.acquire(blocking=False):
-            second = lane.run(dataclasses.replace(job, careful=True), seconds)
+        job = Job(task.built.recipe, binary, task.built.plan.stages, simulated, seconds, careful=simulated)
+        report = _report_on(job, worker)
+        if report.crashed and not (job.careful or self._stopping) and self._reruns.acquire(blocking=False):
+            second = _report_on(dataclasses.replace(job, careful=True), worker)
             return (
                 Report(False, f"{report.text}\nRun again case by case, it was {second.text}") if second.ok else second
             )
@@ -163,3 +170,14 @@ class _Session:
         else:
             failed = Failed(built.recipe, built.plan, "not verified: the time allowed ran out")
         self.failures[id(task)] = failed
+
+
+def _report_on(job: Job, worker: Worker) -> Report:
+    assert worker.log
+    worker.log.write_bytes(b"")
+    try:
+        report: Report = worker.run(check_binary, job, recipe=job.recipe)
+    except Lost as lost:
+        log = worker.log.read_text(errors="replace").splitlines()[-_LOG_LINES:]
+        return Report(False, "\n".join([f"{lost.step}: {lost.reason}", *log]), crashed=True)
+    return report

@@ -1,76 +1,159 @@
-"""The process that runs binaries, so that one which faults or hangs takes nothing else with it.
+"""A process that runs kernels. One that faults or hangs takes the process with it, and nothing else."""
 
-It imports torch once and forks a child to do the work. When that child dies, the next costs only a GPU context.
-"""
-
+import faulthandler
+import multiprocessing
 import os
+import pickle
+import signal
 import sys
+import threading
 import traceback
-from collections.abc import Callable
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
 
-import torch
+from ..epilogue.ir import in_order
+from ..recipe.model import Recipe
 
-from ..recipe.serial import from_json
-from ..recipe.signature import signature_of
-from ..runtime.function import Function
-from .check import Checker
-from .lane import Job, Message, Report
+_START_SECONDS = 300.0  # for importing torch, and for what a task does before its first step
+_EXIT_SECONDS = 30.0
 
+Task = Callable[..., Iterator[Any]]
 
-def main(connection: Connection) -> None:
-    while True:
-        child = os.fork()
-        if not child:
-            try:
-                _serve(connection)
-            except BaseException:
-                traceback.print_exc()
-            finally:
-                sys.stderr.flush()
-                os._exit(1)  # a context that has faulted may not shut down
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        connection.send(Message("died", status))
+_to_parent: Connection  # in a worker's own process
 
 
-def _serve(connection: Connection) -> None:
-    connection.send(Message("ready", os.getpid()))
-    checker, subject = None, None
-    while True:
-        job: Job = connection.recv()
-        if checker is None or subject != (job.recipe, job.simulated):
-            checker = Checker(from_json(job.recipe), "cpu" if job.simulated else "cuda:0")
-            subject = (job.recipe, job.simulated)
-        connection.send(Message("done", _check(job, checker, connection)))
+@dataclass(frozen=True)
+class Step:
+    """What a task is about to do, and how long that may take. The last one gets the blame if the process is lost."""
+
+    name: str
+    seconds: float = 120.0
 
 
-def _check(job: Job, checker: Checker, connection: Connection) -> Report:
-    def announce(case: str) -> None:
-        connection.send(Message("running", case))
+class Lost(Exception):
+    def __init__(self, step: str, reason: str) -> None:
+        super().__init__(f"{reason} (during: {step})")
+        self.step = step
+        self.reason = reason
 
-    launch = job.binary.launch
-    checker.prepare(launch, job.effort, job.stages)
-    if not job.simulated:
-        function = Function(signature_of(checker.recipe), [job.binary])
-        device = torch.cuda.get_device_name(checker.device)
-        announce("")
-        return _report(checker, function, job, announce if job.careful else None, device)
 
-    from ..simulator import SimulationError, function_over
+class Worker:
+    """Runs tasks one at a time, in a process that is started again whenever it is lost."""
 
+    def __init__(self, open_machine: Callable[[], Any], log: Path | None = None) -> None:
+        """With a `log`, what the process prints goes there, as do its tracebacks."""
+        self._open_machine, self.log = open_machine, log
+        self._process: Any = None
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def run(self, task: Task, *arguments: Any, recipe: Recipe | None = None) -> Any:
+        """The last value that `stream` gives."""
+        return [None, *self.stream(task, *arguments, recipe=recipe)][-1]
+
+    def stream(self, task: Task, *arguments: Any, recipe: Recipe | None = None) -> Iterator[Any]:
+        """What `task(machine, *arguments)` yields, its steps aside. Read it to the end. Raises Lost.
+
+        Name the `recipe` that the arguments hold: its nodes go first, or pickle would recurse down a long epilogue.
+        """
+        nodes = in_order(recipe.program.results.values()) if recipe else []
+        message = pickle.dumps((nodes, task, arguments))
+        step = Step("starting", _START_SECONDS)
+        try:
+            self._start(task)
+            self._pipe.send_bytes(message)
+            while self._pipe.poll(step.seconds):
+                kind, value = self._pipe.recv()
+                if kind == "done":
+                    return
+                if kind == "error":
+                    reason = value
+                    break
+                if isinstance(value, Step):
+                    step = value
+                else:
+                    yield value
+            else:
+                reason = f"it hung for {step.seconds:g} s"
+        except (EOFError, OSError):
+            reason = self._cause_of_death()
+        self.stop()
+        raise Lost(step.name, reason)
+
+    def interrupt(self) -> None:
+        """For another thread. The task that is under way is lost at once."""
+        if process := self._process:
+            process.kill()
+
+    def stop(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.join(_EXIT_SECONDS)
+            self._pipe.close()
+            self._process = None
+
+    def _start(self, task: Task) -> None:
+        if self._process is None:
+            # The server has done the imports and never touched the GPU, so its forks start at once.
+            context = multiprocessing.get_context("forkserver")
+            context.set_forkserver_preload(["torch", task.__module__])
+            self._pipe, theirs = context.Pipe()
+            with theirs:
+                process = context.Process(target=_serve, args=(theirs, self._open_machine, self.log), daemon=True)
+                process.start()
+            self._process = process
+
+    def _cause_of_death(self) -> str:
+        if self._process is None:
+            return "its process could not be started"
+        self._process.join(_EXIT_SECONDS)
+        status = self._process.exitcode or 0
+        return "its process died" + (f" of {signal.strsignal(-status)}" if status < 0 else "")
+
+
+def begin(step: Step) -> None:
+    """The same as yielding the step, for a task's callbacks."""
+    _to_parent.send(("value", step))
+
+
+def describe_error(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip()[:600]}"
+
+
+def _serve(pipe: Connection, open_machine: Callable[[], Any], log: Path | None) -> None:
+    global _to_parent
+    _to_parent = pipe
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    if log:
+        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT), 2)
+        faulthandler.enable()
+    os.dup2(2, 1)  # standard output may be carrying JSON
+    threading.Thread(target=_die_with_parent, daemon=True).start()
     try:
-        return _report(checker, function_over(checker.recipe, [job.binary]), job, announce, "the CPU simulator")
-    except SimulationError as error:
-        return Report(False, "\n".join([str(error), *error.__notes__]))
+        machine = open_machine()
+        while True:
+            _, task, arguments = pipe.recv()
+            for value in task(machine, *arguments):
+                pipe.send(("value", value))
+            pipe.send(("done", None))
+    except EOFError:
+        pass
+    except Exception as error:
+        if log:
+            print(traceback.format_exc(), end="", file=sys.stderr, flush=True)
+        pipe.send(("error", describe_error(error)))
 
 
-def _report(
-    checker: Checker, function: Function, job: Job, announce: Callable[[str], None] | None, device: str
-) -> Report:
-    verdict = checker.check(function, job.binary.launch, job.effort, job.stages, announce)
-    facts = {"calls": len(verdict.passed), "elements": verdict.elements, "unbounded": round(verdict.unbounded, 6)}
-    return Report(verdict.ok, str(verdict), {"device": device, "torch": str(torch.__version__), **facts})
-
-
-if __name__ == "__main__":
-    main(Connection(int(sys.argv[1])))
+def _die_with_parent() -> None:
+    """Or a hung kernel would hold the GPU after its parent was killed."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    wait([parent.sentinel])
+    os._exit(1)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.fake_toolchain import COMMAND, ROOT, write_recipe
-from tests.support.waiting import wait_until
+from tests.support.waiting import alive, wait_until
 
 
 def start(tmp_path, *arguments, **options):
@@ -28,13 +28,6 @@ def finish(process):
 
 def leftovers(tmp_path):
     return [path for path in (tmp_path / "out").rglob(".*") if path.name != ".lock"]
-
-
-def alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
-    except OSError:
-        return False
 
 
 def test_eight_builds_share_one_empty_cache(tmp_path):

@@ -7,7 +7,6 @@ import pytest
 from click.testing import CliRunner
 
 from gemmforge.bench.timing import Method
-from gemmforge.bench.worker import Worker
 from gemmforge.build.builder import build
 from gemmforge.build.options import Options
 from gemmforge.cli import main
@@ -19,6 +18,7 @@ from gemmforge.tune.choose import choose_winners
 from gemmforge.tune.log import Log
 from gemmforge.tune.run import Tuner
 from gemmforge.tune.search import plan_searches
+from gemmforge.verify.worker import Worker
 from tests.support import fake_machine as fake
 from tests.support.fake_machine import FakeMachine, plan
 from tests.support.fake_toolchain import make_recipe

@@ -1,4 +1,8 @@
 import dataclasses
+import os
+import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -7,9 +11,12 @@ from gemmforge.build.files import sha256
 from gemmforge.build.options import Options
 from gemmforge.plan.plan import Plan
 from gemmforge.targets import TARGETS
-from gemmforge.verify import lane
+from gemmforge.verify import run
 from gemmforge.verify.run import Patience, verify_kernels
+from tests.support.fake_station import FakeStation
+from tests.support.fake_toolchain import ROOT, write_recipe
 from tests.support.inline import inline
+from tests.support.waiting import alive, wait_until
 
 PATIENCE = Patience(gpu=2, simulator=2)
 
@@ -21,7 +28,7 @@ def options(tmp_path):
 
 @pytest.fixture
 def kernels(fake_toolchain, options, monkeypatch):
-    monkeypatch.setattr(lane, "_WORKER", "tests.support.fake_verify_worker")
+    monkeypatch.setattr(run, "Station", FakeStation)
 
     def build(*wanted):
         """Each is a behaviour, a target and a backend."""
@@ -38,7 +45,7 @@ def test_each_bad_kernel_fails_alone(kernels, options):
     built = kernels(*((behaviour, "sm_90a", "gluon") for behaviour in ("faults", "stalls", "throws", "wrong", "right")))
     faults, hangs, raises, wrong = verify_kernels(built, options, patience=PATIENCE)
     assert "K=0, integers, its own grid: its process died of Killed\n  Xid 31" in faults.problem
-    assert "hung: no answer within 2 s" in hangs.problem
+    assert "it hung for 2 s" in hangs.problem
     assert "an illegal address" in raises.problem and "Xid" not in raises.problem
     assert "rows: 1 of 35: 34" in wrong.log.read_text()
     assert [each.evidence for each in built] == ["compiled"] * 4 + ["simulated"]
@@ -63,3 +70,18 @@ def test_what_has_passed_may_be_skipped_and_time_may_run_out(kernels, options):
     [failed] = verify_kernels([known, new], options, again=False, patience=Patience(whole=0))
     assert failed.recipe is new.recipe and "time allowed ran out" in failed.problem
     assert new.evidence == "compiled" and not new.results.refutation
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_a_hung_kernel_does_not_outlive_the_command(tmp_path, how):
+    command = [sys.executable, "-m", "tests.support.fake_station", "verify", write_recipe(tmp_path, "stalls")]
+    environment = {**os.environ, "STALL_MARKER": str(tmp_path / "stalled")}
+    arguments = ["--out", tmp_path / "out", "--backend", "gluon", "--jobs", "1"]
+    with subprocess.Popen([*command, *arguments], cwd=ROOT, env=environment, stderr=subprocess.PIPE) as process:
+        try:
+            marker = wait_until(lambda: next(tmp_path.glob("stalled.*"), None), 120)
+            process.send_signal(how)
+            wait_until(lambda: not alive(marker.suffix[1:]))
+            assert b"Traceback" not in process.communicate(timeout=60)[1]
+        finally:
+            process.kill()

@@ -1,0 +1,79 @@
+"""Checks one binary at a time, on the GPU or in the simulator. Runs in a worker."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from ..recipe.model import Recipe
+from ..recipe.serial import fingerprint
+from ..recipe.signature import signature_of
+from ..runtime.binary import Binary
+from ..runtime.function import Function
+from ..simulator import SimulationError, function_over
+from .cases import Effort
+from .check import Checker
+from .worker import Step, begin
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    binary: Binary
+    stages: int
+    simulated: bool
+    seconds: float  # how long the worker may be silent once it launches kernels
+    careful: bool  # wait for each case, to tell which one faults
+
+
+@dataclass(frozen=True)
+class Report:
+    ok: bool
+    text: str
+    facts: dict[str, Any] = field(default_factory=dict)
+    crashed: bool = False
+
+
+class Station:
+    """Keeps the last recipe's cases, which its further binaries share."""
+
+    gpu = "cuda:0"
+    gpu_effort: Effort = "quick"
+
+    def __init__(self) -> None:
+        torch.set_num_threads(1)  # there is a worker for each core
+        self._checkers: dict[tuple[str, str, bool], Checker] = {}
+
+    def checker(self, job: Job) -> Checker:
+        subject = (job.recipe.name, fingerprint(job.recipe), job.simulated)
+        if subject not in self._checkers:
+            self._checkers = {subject: Checker(job.recipe, "cpu" if job.simulated else self.gpu)}
+        return self._checkers[subject]
+
+    def function(self, job: Job) -> Callable[..., Any]:
+        if job.simulated:
+            return function_over(job.recipe, [job.binary])
+        return Function(signature_of(job.recipe), [job.binary])
+
+    def gpu_name(self) -> str:
+        return torch.cuda.get_device_name(self.gpu)
+
+
+def check_binary(station: Station, job: Job) -> Iterator[Report]:
+    def announce(case: str) -> None:
+        begin(Step(case, job.seconds))
+
+    checker, launch = station.checker(job), job.binary.launch
+    effort = "tiny" if job.simulated else station.gpu_effort
+    checker.prepare(launch, effort, job.stages)
+    try:
+        function = station.function(job)
+        announce("its cases")
+        verdict = checker.check(function, launch, effort, job.stages, announce if job.careful else None)
+    except SimulationError as error:
+        yield Report(False, "\n".join([str(error), *getattr(error, "__notes__", [])]))
+        return
+    device = "the CPU simulator" if job.simulated else station.gpu_name()
+    facts = {"calls": len(verdict.passed), "elements": verdict.elements, "unbounded": round(verdict.unbounded, 6)}
+    yield Report(verdict.ok, str(verdict), {"device": device, "torch": str(torch.__version__), **facts})
