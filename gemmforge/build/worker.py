@@ -12,7 +12,7 @@ import threading
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
-from ..paths import PACKAGE
+from ..paths import python_path
 from . import toolchain
 from .job import Attempt, Job
 
@@ -59,14 +59,13 @@ class _Server:
         self.log = tempfile.TemporaryFile()  # noqa: SIM115
         self.control, theirs = socket.socketpair()
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_COMPILER_SETTINGS)}
-        path = os.pathsep.join(os.path.abspath(entry) for entry in [*sys.path, str(PACKAGE.parent)])
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", f"{__package__}.server", str(theirs.fileno()), driver, backend],
                 stdin=subprocess.DEVNULL,
                 stdout=self.log,
                 stderr=self.log,
-                env={**inherited, **_ENVIRONMENT, "PYTHONPATH": path},
+                env={**inherited, **_ENVIRONMENT, "PYTHONPATH": python_path()},
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # so that a signal to the build leaves supervisors to clean up
             )

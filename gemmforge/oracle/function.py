@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..recipe.model import Recipe
 from ..recipe.signature import signature_of
+from ..runtime.bits import bits_of
 from ..runtime.overlap import check_overlap
 from .evaluate import KIND_TYPES, Float64, evaluate
 from .formats import encode
@@ -30,8 +31,8 @@ def reference_function(recipe: Recipe) -> Callable[..., Any]:
             computed = _outputs(call)
             for output, result in zip(recipe.outputs, results, strict=True):
                 if not given:
-                    _bits(result).zero_()
-                _store(_bits(result), _bits(encode(computed[output.name], output.dtype)), call.destinations())
+                    bits_of(result).zero_()
+                _store(bits_of(result), bits_of(encode(computed[output.name], output.dtype)), call.destinations())
         return results[0] if len(results) == 1 else tuple(results)
 
     reference.__name__ = reference.__qualname__ = recipe.name
@@ -61,8 +62,3 @@ def _store(result: Tensor, stored: Tensor, destinations: Tensor | None) -> None:
         return
     kept = (destinations >= 0) & (destinations < result.shape[:-1].numel())
     result[destinations[kept]] = stored[0, kept]
-
-
-def _bits(tensor: Tensor) -> Tensor:
-    """PyTorch has few operations for its 8-bit floats."""
-    return tensor.view(torch.uint8) if tensor.element_size() == 1 else tensor

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..recipe.model import Operand, Recipe
+from ..runtime.bits import bits_of
 from .formats import decode, encode
 
 Side = Literal["a", "b"]
@@ -72,7 +73,7 @@ def store_matrix(recipe: Recipe, side: Side, values: Tensor) -> Tensor:
     """Values [..., rows, K], before zeros and scales, as the contiguous tensor that a kernel takes."""
     operand, k_major = operand_of(recipe, side)
     stored = encode(values, operand.dtype)
-    bits = stored.view(torch.uint8) if stored.element_size() == 1 else stored
+    bits = bits_of(stored)
     if operand.transform != "none":
         bits = tile(bits, side, operand.transform)
     return (bits if k_major else bits.mT).contiguous().view(stored.dtype)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..epilogue.ir import in_order
+from ..runtime.integers import ceil_div, round_up
 from .lanes import Lanes, classify
 from .layout import Layout, Sharing
 from .lower import TileProgram
@@ -43,7 +44,7 @@ class Staging:
 
     @property
     def box_stride(self) -> int:
-        return -(-self.block[0] * self.row_bytes // _SWIZZLE_PERIOD) * _SWIZZLE_PERIOD
+        return round_up(self.block[0] * self.row_bytes, _SWIZZLE_PERIOD)
 
     @property
     def bytes(self) -> int:
@@ -111,7 +112,8 @@ class Schedule:
         for read, lanes in self.direct_reads.items():
             if any(value.op in ("acc", "read", *STRUCTURAL) for value in in_order(read.args)):
                 continue
-            registers += self.registers(read) // lanes.width * -(-lanes.width * read.detail.dtype.storage_bytes // 4)
+            words = ceil_div(lanes.width * read.detail.dtype.storage_bytes, 4)
+            registers += self.registers(read) // lanes.width * words
             if registers <= most_registers:
                 early.append(read)
         return early

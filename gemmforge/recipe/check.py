@@ -10,6 +10,7 @@ from ..epilogue.parse import parse_epilogue
 from ..epilogue.rules import broken_rule, width_step
 from ..epilogue.source import Source
 from ..errors import Position, RecipeError, quote
+from ..runtime.integers import round_up
 from .inputs import read_input
 from .model import Operand, Output, Recipe, Size
 from .operands import read_operands
@@ -159,17 +160,13 @@ def _shapes(keys: RecipeKeys, program: Program, operands: Sequence[Operand], tre
             raise refuse(tree, path, f"a size for {keys.problem} needs e", "Add the batches or experts, as in `e: 8`.")
         if rule := broken_rule(program.multiples, size.n):
             problem = f"n cannot be {size.n}: {rule.reason}"
-            raise refuse(tree, (*path, "n"), problem, f"Use {_round_up(size.n, step)}.")
+            raise refuse(tree, (*path, "n"), problem, f"Use {round_up(size.n, step)}.")
         for rows, operand in zip("mn", operands, strict=True):
             tile = {rows: 16, "k": 256 // operand.dtype.bits} if operand.transform != "none" else {}
             for key, length in tile.items():
                 if (value := getattr(size, key)) % length:
                     problem = f"{key} cannot be {value}: a pre-tiled operand needs a multiple of {length}"
-                    raise refuse(tree, (*path, key), problem, f"Use {_round_up(value, length)}.")
+                    raise refuse(tree, (*path, key), problem, f"Use {round_up(value, length)}.")
     written = [Size(size.m, size.n, size.k, size.e or 1) for size in keys.shapes]
-    defaults = (Size(size.m, _round_up(size.n, step), size.k, size.e) for size in _DEFAULT_SHAPES[keys.problem])
+    defaults = (Size(size.m, round_up(size.n, step), size.k, size.e) for size in _DEFAULT_SHAPES[keys.problem])
     return tuple(dict.fromkeys(written or defaults))
-
-
-def _round_up(value: int, step: int) -> int:
-    return -(-value // step) * step

@@ -8,6 +8,11 @@ from .tree import Tree, refuse
 _HALF = (BF16, F16)
 _FP8 = (E4M3, E5M2)
 _SCALED = (*_FP8, E2M1, U4)
+_PARTNERS = {  # what `b` may be, by the dtype of `a`
+    **{dtype: (dtype, *_SCALED) for dtype in _HALF},
+    **dict.fromkeys((*_FP8, E2M1), (*_FP8, E2M1)),
+    I8: (I8,),
+}
 _SCALE_DTYPES = (F32, BF16, F16, E8M0, E4M3)
 _ADD_SCALE = "Add one, as in {dtype: %s, scale: {dtype: %s}}."
 _EXAMPLE_SCALES = {U4: "bf16, block: [1, 128]", E2M1: "e8m0, block: [1, 32]"}
@@ -17,6 +22,7 @@ def read_operands(keys: RecipeKeys, layout: str, tree: Tree) -> tuple[Operand, O
     """`a`, `b` and the accumulator's dtype."""
     a, b = _operand("a", keys.a, layout, tree), _operand("b", keys.b, layout, tree)
     _check_pair(a, b, tree)
+    _check_scaled(a, b, tree)
     if keys.gather and a.transform != "none":
         raise refuse(tree, ("a", "transform"), "rows cannot be gathered from a pre-tiled a", "Remove the transform.")
     allowed = (I32,) if a.dtype is I8 else (F32, F16) if a.dtype is b.dtype is F16 else (F32,)
@@ -75,32 +81,27 @@ def _scale(name: str, keys: OperandKeys, tree: Tree) -> Scale | None:
 
 
 def _check_pair(a: Operand, b: Operand, tree: Tree) -> None:
-    if a.dtype in _HALF and b.dtype in _SCALED:
-        unscaled = None if b.scale else ("b", b)
-    elif {a.dtype, b.dtype} <= {*_FP8, E2M1}:
-        unscaled = (
-            None if a.scale or b.scale else ("b", b) if b.dtype is E2M1 else ("a", a) if a.dtype is E2M1 else None
-        )
-    elif a.dtype is b.dtype and a.dtype is not U4:
-        unscaled = None
-    elif a.dtype is U4 or (b.dtype in _HALF and a.dtype in _SCALED):
-        raise refuse(
-            tree,
-            ("a", "dtype"),
-            f"{a.dtype} does not pair with {b.dtype}",
-            "Quantised weights go in b, with bf16 or f16 in a.",
-        )
+    if b.dtype in _PARTNERS.get(a.dtype, ()):
+        return
+    problem = f"{a.dtype} does not pair with {b.dtype}"
+    if a.dtype is U4 or (b.dtype in _HALF and a.dtype in _SCALED):
+        raise refuse(tree, ("a", "dtype"), problem, "Quantised weights go in b, with bf16 or f16 in a.")
+    if a.dtype in _HALF:
+        partners = f"{a.dtype}, or scaled e4m3, e5m2, e2m1 or u4"
     else:
-        partners = (
-            f"{a.dtype}, or scaled e4m3, e5m2, e2m1 or u4"
-            if a.dtype in _HALF
-            else "i8"
-            if a.dtype is I8
-            else "e4m3, e5m2 or e2m1"
-        )
-        raise refuse(tree, ("b", "dtype"), f"{a.dtype} does not pair with {b.dtype}", f"Make b {partners}.")
-    if unscaled:
-        name, operand = unscaled
-        example = _EXAMPLE_SCALES.get(operand.dtype, "f32, block: [128, 128]")
-        problem = f"{a.dtype} by {b.dtype} needs a block scale on {name}"
-        raise refuse(tree, (name,), problem, _ADD_SCALE % (operand.dtype, example))
+        partners = "i8" if a.dtype is I8 else "e4m3, e5m2 or e2m1"
+    raise refuse(tree, ("b", "dtype"), problem, f"Make b {partners}.")
+
+
+def _check_scaled(a: Operand, b: Operand, tree: Tree) -> None:
+    """Quantised weights beside a 16-bit `a` need a scale, and so does a pair with e2m1 in it."""
+    if a.scale or b.scale:
+        return
+    if b.dtype is E2M1 or (a.dtype in _HALF and b.dtype in _SCALED):
+        name, dtype = "b", b.dtype
+    elif a.dtype is E2M1:
+        name, dtype = "a", a.dtype
+    else:
+        return
+    example = _EXAMPLE_SCALES.get(dtype, "f32, block: [128, 128]")
+    raise refuse(tree, (name,), f"{a.dtype} by {b.dtype} needs a block scale on {name}", _ADD_SCALE % (dtype, example))

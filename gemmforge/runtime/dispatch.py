@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from .integers import ceil_div
 from .launch import Launch
 
 # Fitted to an H100.
@@ -37,7 +38,7 @@ def geometry(launch: Launch, work: Work, resident: Callable[[int], int], splits:
 
     `splits` pins how many ways K is split, as a tuning table may.
     """
-    steps = _cdiv(work.k, launch.tile[2])
+    steps = ceil_div(work.k, launch.tile[2])
     most = max(1, min(launch.most_splits, steps))
     if splits is None:
         # Only within one wave: a split block does one tile, so a second wave pays for a start that nothing hides.
@@ -61,16 +62,16 @@ def estimate(launch: Launch, work: Work, slots: int, splits: int) -> float:
     """Nanoseconds: the slowest of the tensor cores, L2 and DRAM, plus what none of them hides."""
     cost = launch.cost
     tiles = _likely_tiles(launch, work)
-    waves = _cdiv(tiles, slots)
-    steps = _cdiv(work.k // work.e if work.problem == "ragged_k" else work.k, launch.tile[2])
-    turns = _cdiv(tiles, max(1, slots // cost.neighbours))
-    compute = turns * _cdiv(steps, splits) * max(cost.step, _load(launch, work, waves))
+    waves = ceil_div(tiles, slots)
+    steps = ceil_div(work.k // work.e if work.problem == "ragged_k" else work.k, launch.tile[2])
+    turns = ceil_div(tiles, max(1, slots // cost.neighbours))
+    compute = turns * ceil_div(steps, splits) * max(cost.step, _load(launch, work, waves))
     l2 = tiles * launch.cluster[0] * launch.cluster[1] * steps * cost.step_bytes / _L2_BYTES_PER_NS
     dram = cost.element_bytes * _operand_elements(work) / _DRAM_BYTES_PER_NS
     per_tile = cost.tile + (cost.split if splits > 1 else 0)
     if work.problem == "ragged_m":
         # Weights keep streaming through the epilogues of many short tiles, and MMAs on padding still cost power.
-        power = _PADDING_SHARE * turns * _cdiv(steps, splits) * cost.step
+        power = _PADDING_SHARE * turns * ceil_div(steps, splits) * cost.step
         return cost.launch + max(compute + waves * per_tile, l2, dram) + power + cost.drain
     overlapped = (compute**_OVERLAP + l2**_OVERLAP + dram**_OVERLAP) ** (1 / _OVERLAP)
     return cost.launch + overlapped + waves * per_tile + cost.drain
@@ -80,14 +81,14 @@ def _load(launch: Launch, work: Work, waves: int) -> float:
     """A slow edge tile holds up a whole wave, while a quick one only lowers the average."""
     cost, height = launch.cost, launch.tile[0] * launch.cluster[0]
     m = max(1, work.m // work.e if work.problem == "ragged_m" else work.m)
-    among = waves if cost.missing_row > 0 else _cdiv(m, height) * launch.cluster[0]
+    among = waves if cost.missing_row > 0 else ceil_div(m, height) * launch.cluster[0]
     return cost.load + cost.missing_row * (-m % height) / among
 
 
 def _cluster_tiles(launch: Launch, work: Work) -> int:
     """Exact, but for `ragged_m`, where it is the most that any offsets can give."""
-    rows = _cdiv(work.m, launch.tile[0] * launch.cluster[0])
-    cols = _cdiv(work.n, launch.tile[1] * launch.cluster[1])
+    rows = ceil_div(work.m, launch.tile[0] * launch.cluster[0])
+    cols = ceil_div(work.n, launch.tile[1] * launch.cluster[1])
     return min(rows + work.e - 1, work.m) * cols if work.problem == "ragged_m" else rows * cols * work.e
 
 
@@ -96,15 +97,11 @@ def _likely_tiles(launch: Launch, work: Work) -> int:
     if work.problem != "ragged_m" or work.e == 1:
         return _cluster_tiles(launch, work)
     experts = min(work.e, work.m)
-    rows = max(experts, _cdiv(work.m, launch.tile[0] * launch.cluster[0]) + experts // 2)
-    return rows * _cdiv(work.n, launch.tile[1] * launch.cluster[1])
+    rows = max(experts, ceil_div(work.m, launch.tile[0] * launch.cluster[0]) + experts // 2)
+    return rows * ceil_div(work.n, launch.tile[1] * launch.cluster[1])
 
 
 def _operand_elements(work: Work) -> int:
     if work.problem == "ragged_m":
         return work.k * (work.m + work.n * min(work.e, work.m))
     return work.k * (work.m + work.n) * (work.e if work.problem == "batched" else 1)
-
-
-def _cdiv(a: int, b: int) -> int:
-    return -(-a // b)

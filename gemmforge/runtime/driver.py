@@ -13,6 +13,7 @@ import torch
 
 from .binary import Binary
 from .device import Call
+from .integers import round_up
 
 MAP_BYTES = 128  # a tensor map's size and alignment
 _CAPTURE_MODE_RELAXED = 2
@@ -128,7 +129,7 @@ class DriverLaunch(ABC):
 
         parameters = call.binary.launch.parameters
         self._memory = ctypes.create_string_buffer(MAP_BYTES * (len(parameters) + 1))
-        start = -(-ctypes.addressof(self._memory) // MAP_BYTES) * MAP_BYTES
+        start = round_up(ctypes.addressof(self._memory), MAP_BYTES)
         self._slots = range(start, start + MAP_BYTES * len(parameters), MAP_BYTES)
         self._parameters = (ctypes.c_void_p * len(parameters))(*self._slots)
         self._movers: dict[str, list[Callable[[int], None]]] = {name: [] for name in call.views}

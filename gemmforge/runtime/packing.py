@@ -2,6 +2,8 @@
 
 import torch
 
+from .bits import bits_of
+
 _ROWS, _ROW_BYTES = 16, 32
 
 
@@ -14,7 +16,7 @@ def pack(matrix: torch.Tensor, operand: str, transform: str) -> torch.Tensor:
             f"got shape {list(matrix.shape)}"
         )
     *batch, rows, depth = matrix.shape
-    tiles = _bits(matrix).reshape(*batch, rows // _ROWS, _ROWS, depth // width, width).transpose(-3, -2)
+    tiles = bits_of(matrix.detach()).reshape(*batch, rows // _ROWS, _ROWS, depth // width, width).transpose(-3, -2)
     sources = torch.tensor(_sources(operand, transform, width), device=matrix.device)
     return tiles.flatten(-2).index_select(-1, sources).unflatten(-1, (_ROWS, width)).view(matrix.dtype)
 
@@ -37,7 +39,3 @@ def _sources(operand: str, transform: str, width: int) -> list[int]:
             place = (4 * (lane % 8) + element // word) * vector + lane // 8 * word + element % word
         sources[place] = row * width + column
     return sources
-
-
-def _bits(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().view(torch.uint8 if tensor.element_size() == 1 else torch.int16)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import torch
 
+from .bits import bits_of
+from .integers import round_up
 from .launch import Launch, View
 from .signature import Argument, Signature, Sizes
 
@@ -12,7 +14,6 @@ from .signature import Argument, Signature, Sizes
 LARGEST_EXTENT = 2**31 - 2**13
 _LARGEST_MAP_STRIDE = 2**40 - 1
 _MAP_ALIGN = 16
-_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class SlowPathWarning(UserWarning):
@@ -85,7 +86,7 @@ class Staging:
     def finish(self) -> None:
         """Copies outputs back, once the kernel is launched."""
         for destination, source in reversed(self._copies):
-            _bits(destination).copy_(_bits(source))
+            bits_of(destination).copy_(bits_of(source))
 
     def _flatten(self, region: Region, tensor: torch.Tensor) -> torch.Tensor:
         spec = region.spec
@@ -98,7 +99,7 @@ class Staging:
             return tensor.view(shape)
         except RuntimeError:
             self._note(region, "its leading dimensions must flatten to a single stride")
-        whole = _bits(tensor).contiguous().view(tensor.dtype)
+        whole = bits_of(tensor).contiguous().view(tensor.dtype)
         if region.views[0].written:
             self._copies.append((tensor, whole))
         return whole.view(shape)
@@ -119,7 +120,7 @@ class Staging:
     def _copy(self, region: Region, part: torch.Tensor, rule: str) -> torch.Tensor:
         self._note(region, rule)
         *outer, width = part.shape or (1,)
-        bits = _bits(part)
+        bits = bits_of(part)
         padded = bits.new_empty((*outer, _padded(width, part, region.align)))
         if padded.shape[-1] > width:
             padded[..., width:].zero_()
@@ -185,15 +186,9 @@ def _settle_strides(part: torch.Tensor, align: int) -> torch.Tensor:
 def _placeholder(empty: torch.Tensor, align: int) -> torch.Tensor:
     """An empty tensor has no address. This one's storage has one, and a row of zeros behind it."""
     row = _padded(1, empty, max(align, _MAP_ALIGN))
-    zeros = _bits(empty).new_zeros(row).view(empty.dtype)
+    zeros = bits_of(empty).new_zeros(row).view(empty.dtype)
     return zeros.as_strided(empty.shape, (row,) * (empty.dim() - 1) + (1,))
 
 
 def _padded(length: int, like: torch.Tensor, align: int) -> int:
-    step = max(1, align // like.element_size())
-    return -(-length // step) * step
-
-
-def _bits(tensor: torch.Tensor) -> torch.Tensor:
-    """Integers copy exactly, on every device and version; not every 8-bit float does."""
-    return tensor.view(_INTEGERS[tensor.element_size()])
+    return round_up(length, max(1, align // like.element_size()))

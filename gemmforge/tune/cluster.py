@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING
 from ..build.files import digest, sha256
 from ..build.store import Built
 from ..epilogue.ir import in_order
-from ..paths import PACKAGE, RECIPES
+from ..paths import PACKAGE, RECIPES, python_path
 from ..runtime.dispatch import Work
 from .log import Fact, Log, logged_gpus
 from .search import Search, Trial
@@ -89,12 +89,11 @@ def time_searches(
 def run_job(software: str, job: bytes) -> Report:
     if software != _software():
         return Report(messages=["the worker has another version of gemmforge"])
-    path = os.pathsep.join(os.path.abspath(entry) for entry in [*sys.path, str(PACKAGE.parent)])
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "job").write_bytes(job)
         command = [sys.executable, "-P", "-c", f"import {__name__} as job; job.main()", name]
-        environment = {**os.environ, "PYTHONPATH": path}
+        environment = {**os.environ, "PYTHONPATH": python_path()}
         with (
             (folder / "errors").open("wb") as errors,
             subprocess.Popen(command, stdin=subprocess.PIPE, stderr=errors, env=environment) as process,

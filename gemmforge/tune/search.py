@@ -10,6 +10,7 @@ from ..plan.plan import Plan
 from ..plan.problem import work_of
 from ..recipe.model import Recipe, Size
 from ..runtime.dispatch import geometry
+from ..runtime.integers import ceil_div
 from ..targets import Target
 
 _NEAR = 1.4  # a binary that was proposed for other sizes is tried where its estimate is this near to the best
@@ -75,7 +76,7 @@ def plan_searches(kernels: Sequence[Built], count: int, options: Options) -> lis
 def estimates(built: Built, size: Size) -> dict[int, float]:
     """Nanoseconds on a typical card, by the number of ways that K is split, fastest first."""
     work, processors = work_of(built.recipe, size), built.plan.target.processors
-    most = max(1, min(built.launch.most_splits, -(-size.k // built.launch.tile[2])))
+    most = max(1, min(built.launch.most_splits, ceil_div(size.k, built.launch.tile[2])))
     grids = {ways: geometry(built.launch, work, lambda each: processors // each, ways) for ways in range(1, most + 1)}
     return dict(sorted(((ways, grid.nanoseconds) for ways, grid in grids.items()), key=lambda pair: pair[1]))
 

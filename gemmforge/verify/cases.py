@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..recipe.model import Recipe, Size
+from ..runtime.integers import round_up
 from ..runtime.launch import Launch
 from .data import Layer
 from .sizes import legal_size
@@ -58,9 +59,9 @@ def cases_for(
         ]
 
     # Coarse sizes, which most binaries of a recipe share.
-    tall = (_BAND + 1) * _round_up(rows, 128)
-    rows, cols = _round_up(rows, 256), _round_up(cols, 256)
-    deep = _round_up(max(ring, step * launch.most_splits), 512) + 8
+    tall = (_BAND + 1) * round_up(rows, 128)
+    rows, cols = round_up(rows, 256), round_up(cols, 256)
+    deep = round_up(max(ring, step * launch.most_splits), 512) + 8
     return [
         (case(3, 8, 8, "integers"), [own]),
         (case(rows, cols, 256, "integers"), [Grid(1), *splits[:1]]),
@@ -80,7 +81,3 @@ def _stages_that_fit(recipe: Recipe, launch: Launch) -> int:
     tile_m, tile_n, tile_k = launch.tile
     stage_bytes = tile_k * (tile_m * recipe.a.dtype.bits + tile_n * recipe.b.dtype.bits) // 8
     return min(_MOST_STAGES, launch.shared_bytes // stage_bytes) or _MOST_STAGES // 2
-
-
-def _round_up(value: int, unit: int) -> int:
-    return -(-value // unit) * unit

@@ -13,6 +13,7 @@ from ..oracle.formats import encode
 from ..oracle.operands import Side, operand_of, store_matrix
 from ..recipe.model import Recipe, Size
 from ..recipe.signature import signature_of
+from ..runtime.integers import ceil_div
 from ..runtime.signature import Argument, Sizes
 from .roles import ANY_LENGTH, index_ranges, positive_inputs
 
@@ -71,7 +72,7 @@ class _Maker:
         gain = 2.0 ** -round(math.log2(spread * (1 if self.layer == "identity" else depth**0.25)))
         if operand.scale is None:
             return {side: store_matrix(recipe, side, values if operand.dtype in (I8, U4, E2M1) else values * gain)}
-        blocks = (*lead, -(-rows // operand.scale.block[0]), -(-size.k // operand.scale.block[1]))
+        blocks = (*lead, ceil_div(rows, operand.scale.block[0]), ceil_div(size.k, operand.scale.block[1]))
         factors = self._uniform(blocks, 0.5, 1.5) if self.layer == "random" else self._whole(blocks, 1, 2) / 2
         made = {side: store_matrix(recipe, side, values), f"{side}_scale": encode(factors * gain, operand.scale.dtype)}
         if operand.zero:

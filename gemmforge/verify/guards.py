@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ..runtime.bits import bits_of
+
 POISON = 0xFF  # NaN in every float format that has one, -1 as an integer, and no valid bool
 
 _ALIGN = 128
@@ -16,10 +18,6 @@ def poison(tensor: Tensor) -> Tensor:
     """Overwrite a tensor, of any strides, so that what a kernel fails to write cannot pass."""
     bits_of(tensor).fill_(POISON if tensor.element_size() == 1 else -1)
     return tensor
-
-
-def bits_of(tensor: Tensor) -> Tensor:
-    return tensor.view({1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
 
 
 def is_poison(tensor: Tensor) -> Tensor:

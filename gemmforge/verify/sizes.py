@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from ..recipe.model import Recipe, Size
 from ..recipe.signature import signature_of
+from ..runtime.integers import round_up
 from ..runtime.signature import Sizes
 
 _VECTOR_BYTES = 16
@@ -36,7 +37,7 @@ def legal_size(recipe: Recipe, size: Size, aligned: bool = False, chunks: int = 
                 row_bytes = Fraction(dim.times * tensor.dtype.itemsize, dim.over * (chunks if dim.axis == "n" else 1))
                 require(dim.axis, (row_bytes / _VECTOR_BYTES).denominator)
 
-    m, n, k = (-(-getattr(size, axis) // unit) * unit for axis, unit in units.items())
+    m, n, k = (round_up(getattr(size, axis), unit) for axis, unit in units.items())
     while any(rule.dim.length(Sizes(m, n, k)) % rule.of for rule in signature.rules):
         n += units["n"]
     return Size(m, n, k, size.e)

@@ -19,6 +19,7 @@ import torch
 
 from gemmforge.build.function import function_of
 from gemmforge.recipe.model import Size
+from gemmforge.runtime.integers import ceil_div
 from gemmforge.runtime.views import SlowPathWarning
 from gemmforge.verify import legal_size
 from gemmforge.verify.cases import Case
@@ -121,7 +122,7 @@ def main():
         parser.exit(2, "The soak needs a GPU, and torch finds none.\n")
 
     start, counts, faults = time.time(), Counter(), 0
-    share = (-(-given.launches // len(SEEDS)), given.salt, start + given.seconds)
+    share = (ceil_div(given.launches, len(SEEDS)), given.salt, start + given.seconds)
     with ProcessPoolExecutor(given.processes, multiprocessing.get_context("spawn")) as pool:
         for future in [pool.submit(_soak_seed, seed, *share) for seed in SEEDS]:
             done, wrong = future.result()

@@ -6,8 +6,9 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from gemmforge.runtime.bits import bits_of
 from gemmforge.verify import check_call, poison
-from gemmforge.verify.guards import Frame, bits_of, is_poison
+from gemmforge.verify.guards import Frame, is_poison
 from tests.support.machines import assert_exact, everywhere, framed, in_every_family, on_gpus, product
 from tests.support.prebuilt import ACTIVATIONS, kernels_of, recipes
 

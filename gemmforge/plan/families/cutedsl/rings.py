@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ....runtime.integers import round_up
 from ...layout import Axis, Layout
 from ..common.feeds import Feed, dealt, powers
 
@@ -31,7 +32,7 @@ class Ring:
 
     @property
     def box_stride(self) -> int:
-        return -(-self.feed.shape[0] * self.box_cols * self.feed.item_bytes // _SWIZZLE_PERIOD) * _SWIZZLE_PERIOD
+        return round_up(self.feed.shape[0] * self.box_cols * self.feed.item_bytes, _SWIZZLE_PERIOD)
 
     @property
     def part_bytes(self) -> int:

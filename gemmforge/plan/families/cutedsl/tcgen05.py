@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from ....recipe.model import Recipe
+from ....runtime.integers import round_up
 from ....runtime.launch import Cost
 from ....targets import Backend, Target
 from ...arguments import EpilogueArguments, size
@@ -173,7 +174,7 @@ def _decide(recipe: Recipe, plan: Plan) -> tuple[Facts, Schedule]:
     layout = Layout(Axis.of(_LANES, {bit: 1 << bit for bit in range(7)}), Axis.of(plan.slice_n, turns))
     schedule = scheduled(program, layout, 32, reads=plan.prefetch > 0, stores=plan.buffers > 0)
     stores, reads = schedule.output_bytes, schedule.input_bytes
-    team = stores * plan.buffers + reads * plan.prefetch + -(-schedule.exchange_bytes // 16) * 16
+    team = stores * plan.buffers + reads * plan.prefetch + round_up(schedule.exchange_bytes, 16)
     return Facts(a, b, layout, plan.warps, team), schedule
 
 

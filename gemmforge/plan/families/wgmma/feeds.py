@@ -15,6 +15,7 @@ from typing import Literal
 from ....dtypes import BF16, E2M1, E4M3, E5M2, E8M0, F16, I8, U4, Dtype
 from ....errors import Unsupported
 from ....recipe.model import Operand, Recipe
+from ....runtime.integers import ceil_div
 from ....targets import Backend
 from ...arguments import Argument
 from ...lower import lower
@@ -202,6 +203,6 @@ def registers(plan: Plan, feed: Feed) -> int:
     blocks = (plan.tile_n if plan.swap else plan.tile_m) // (16 * plan.warps)
     if plan.backend == "gluon":
         return sums + (blocks * feed.wave_n // 2 if feed.way == "promoted" else 0)
-    loads = -(-plan.tile_k // feed.granule // _QUAD)
+    loads = ceil_div(plan.tile_k, feed.granule * _QUAD)
     scales = 2 * loads * sum(len(each.places) * len(each.arguments) for each in feed.scales.values())
     return sums + scales + {"promoted": feed.wave_n // 2, "decoded": 24 * max(2, blocks)}.get(feed.way, 0)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from ....recipe.model import Recipe
+from ....runtime.integers import ceil_div, round_up
 from ...arguments import EpilogueArguments, size
 from ...blueprint import Blueprint, MisfitError, enforce, launch_of, scheduled
 from ...layout import Axis, Layout
@@ -138,7 +139,7 @@ def blueprint(recipe: Recipe, plan: Plan) -> Blueprint:
 def _most_splits(plan: Plan, slices: int, ring: int) -> int:
     """A block receives the other blocks' sums for its slices in its ring."""
     slice_bytes, splits = 4 * plan.tile_m * plan.tile_n // slices, 1
-    while plan.split_k and splits < _MOST_SPLITS and -(-slices // (splits + 1)) * splits * slice_bytes <= ring:
+    while plan.split_k and splits < _MOST_SPLITS and ceil_div(slices, splits + 1) * splits * slice_bytes <= ring:
         splits += 1
     return splits
 
@@ -202,7 +203,7 @@ def _facts(recipe: Recipe, plan: Plan, schedule: Schedule) -> Facts:
     b = Loader("b", recipe.b.dtype, recipe.b_k_major, plan.tile_n // parts, plan.tile_k, parts, plan.cluster_m)
     a, b = routed(recipe, a), routed(recipe, b)
     stores, reads = schedule.output_bytes, schedule.input_bytes
-    exchange = -(-schedule.exchange_bytes // 1024) * 1024
+    exchange = round_up(schedule.exchange_bytes, 1024)
     mma_m, mma_n = plan.mma_sides
     feed = feed_of(recipe, plan, parts)
     team_bytes = stores * plan.buffers + reads * plan.prefetch + exchange + feed.scratch_bytes

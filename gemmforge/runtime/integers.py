@@ -1,0 +1,9 @@
+"""Sizes in whole tiles."""
+
+
+def ceil_div(value: int, unit: int) -> int:
+    return -(-value // unit)
+
+
+def round_up(value: int, unit: int) -> int:
+    return ceil_div(value, unit) * unit
