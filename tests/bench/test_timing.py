@@ -73,7 +73,7 @@ def test_the_median_ignores_an_outlier():
     assert Timing.of([9, 10, 10, 11, 500]) == Timing(10, 0.1, 5)
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(alone=True)
 def test_twice_the_work_takes_twice_as_long_on_a_gpu():
     import torch
 

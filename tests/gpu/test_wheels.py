@@ -68,6 +68,7 @@ def test_a_wheel_is_right_by_itself(backend, tmp_path):
     assert f"{len(kernels)} passed, 0 failed" in python("-c", ALONE + RAGGED, folder=tmp_path)
 
 
+@pytest.mark.gpu(alone=True)
 def test_the_first_call_is_prompt(tmp_path):
     install("alone", [built for backend in TARGET.backends for built in kernels_of("linear", backend)], tmp_path)
     assert any(float(python("-c", ALONE + FIRST_CALL, folder=tmp_path)) < 0.3 for _ in range(3))

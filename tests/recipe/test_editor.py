@@ -3,13 +3,14 @@ from pathlib import Path
 
 import pytest
 import yaml
-from jsonschema import Draft202012Validator
 
 from gemmforge.errors import RecipeError
 from gemmforge.paths import RECIPES
 from gemmforge.recipe.editor import json_schema
 from gemmforge.recipe.load import find_recipe_files, load_recipes
 from tests.support.recipe_text import MINIMAL, load
+
+Draft202012Validator = pytest.importorskip("jsonschema").Draft202012Validator
 
 SCHEMA = json.loads((RECIPES / "recipe.schema.json").read_text())
 VALIDATOR = Draft202012Validator(SCHEMA)
