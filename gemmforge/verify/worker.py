@@ -131,6 +131,8 @@ def _serve(pipe: Connection, open_machine: Callable[[], Any], log: Path | None) 
     global _to_parent
     _to_parent = pipe
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    # Locks made under another method, as by torch.compile, are reported as leaks when this process is killed.
+    multiprocessing.set_start_method("fork", force=True)
     if log:
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT), 2)
         faulthandler.enable()
