@@ -19,7 +19,7 @@ from gemmforge.paths import RECIPES
 from gemmforge.recipe.load import load_recipe
 from gemmforge.recipe.model import Recipe, Size
 from gemmforge.runtime.function import Function
-from gemmforge.targets import BACKENDS, DEFAULT_TARGET, TARGETS, Backend
+from gemmforge.targets import BACKENDS, DEFAULT_TARGET, TARGETS
 from gemmforge.verify import check_call, make_arguments
 
 from .targets import PROXY_TIMES
@@ -27,12 +27,14 @@ from .targets import PROXY_TIMES
 _SIZES = [Size(m, 4096, 4096) for m in (8192, 2048, 512, 128, 16)]
 
 
-def _proxy(recipe: Recipe, backend: Backend, options: Options) -> Function:
-    outcome = build([recipe], [TARGETS["sm_80"]], [backend], options)
+def _proxies(recipe: Recipe, options: Options) -> dict[str, Function]:
+    """Each binary alone: the runtime would choose by sm_80's costs and this GPU's occupancy, as neither chip does."""
+    outcome = build([recipe], [TARGETS["sm_80"]], BACKENDS, options)
     results = [*outcome.failures, *build_proxies(outcome.kernels, local_target() or DEFAULT_TARGET, options)]
     if failures := [str(result) for result in results if not isinstance(result, Built)]:
         raise click.ClickException("\n".join(failures))
-    return function_of(results)
+    kernels = [result for result in results if isinstance(result, Built)]
+    return {f"{each.plan.backend} {each.plan.tile_m} x {each.plan.tile_n}": function_of([each]) for each in kernels}
 
 
 def _times(recipe: Recipe, functions: dict[str, Function], size: Size) -> dict[str, float]:
@@ -40,9 +42,9 @@ def _times(recipe: Recipe, functions: dict[str, Function], size: Size) -> dict[s
         return make_arguments(recipe, size, "cuda:0", seed)
 
     first = arguments(0)
-    for backend, function in functions.items():
+    for name, function in functions.items():
         if not (verdict := check_call(recipe, first, function(**first))).ok:
-            raise click.ClickException(f"{backend}: {verdict}")
+            raise click.ClickException(f"{name}: {verdict}")
     cache_bytes = torch.cuda.get_device_properties(0).L2_cache_size
     sets = rotation(lambda seed: tuple(arguments(seed).values()), 2 * (size.m + size.n) * size.k, cache_bytes)
     result = race({"cuBLAS": lambda a, b: a @ b.T, **functions}, sets, Method(seconds=1))
@@ -56,7 +58,7 @@ def _times(recipe: Recipe, functions: dict[str, Function], size: Size) -> dict[s
 @click.option("--save", type=Path, default=PROXY_TIMES, help="Default: the file that docs/targets.md is made from.")
 def main(out: Path, save: Path) -> None:
     recipe = load_recipe(RECIPES / "matmul.yaml", "matmul_nt_bf16")
-    functions = {backend: _proxy(recipe, backend, Options(out)) for backend in BACKENDS}
+    functions = _proxies(recipe, Options(out))
     if local_target() is None:
         click.echo(f"Built for {DEFAULT_TARGET}. Timing needs a GPU.")
         return

@@ -118,12 +118,13 @@ def _scaling_table() -> str:
 
 
 def _proxy_table(result: dict[str, Any]) -> str:
+    names = [name for name in next(iter(result["microseconds"].values())) if name != "cuBLAS"]
     rows = [
-        [size, f"{times['cuBLAS']}", *(f"{times[name]} ({times[name] / times['cuBLAS']:.2f})" for name in BACKENDS)]
+        [size, f"{times['cuBLAS']}", *(f"{times[name]} ({times[name] / times['cuBLAS']:.2f})" for name in names)]
         for size, times in result["microseconds"].items()
     ]
     origin = f"Microseconds, and in brackets the ratio to cuBLAS, on an {result['gpu']} with torch {result['torch']}:"
-    return f"{origin}\n\n" + _table(["M, N, K", "cuBLAS", *(f"`{name}`" for name in BACKENDS)], rows)
+    return f"{origin}\n\n" + _table(["M, N, K", "cuBLAS", *names], rows)
 
 
 def renewed(page: str) -> str:
