@@ -16,7 +16,7 @@ import yaml
 
 from gemmforge.build.results import EVIDENCE
 from gemmforge.errors import Unsupported
-from gemmforge.plan.candidates import blueprint, default_slots, require
+from gemmforge.plan.candidates import fallback_chains, kernel_spec, require
 from gemmforge.recipe.load import recipes_from_text
 from gemmforge.recipe.model import Recipe
 from gemmforge.targets import BACKENDS, TARGETS, Backend, Target
@@ -109,7 +109,7 @@ def _scaling_table() -> str:
     def method(recipe: Recipe, target: Target) -> str:
         if not _serves([recipe], target, "gluon"):
             return "-"
-        return str(blueprint(recipe, default_slots(recipe, target, "gluon")[0][0]).facts.product.scaling)
+        return str(kernel_spec(recipe, fallback_chains(recipe, target, "gluon")[0][0]).facts.product.scaling)
 
     targets = [target for target in TARGETS.values() if target.family != "wgmma"]
     recipes = {name: _recipe(samples[0]) for name, samples in _SCALED.items()}

@@ -18,17 +18,26 @@ class Position:
 
 
 class RecipeError(ValueError):
-    """A recipe that cannot be accepted: where, what is wrong, and how to mend it."""
+    """A recipe that cannot be accepted: where, what is wrong, and a hint on how to fix it."""
 
-    def __init__(self, position: Position, problem: str, mend: str = "") -> None:
-        super().__init__(position, problem, mend)
+    def __init__(self, position: Position, problem: str, hint: str = "", *, mend: str = "") -> None:
+        self.hint = hint or mend
+        super().__init__(position, problem, self.hint)
         self.position = position
         self.problem = problem
-        self.mend = mend
+
+    @property
+    def mend(self) -> str:
+        """The released name of `hint`."""
+        return self.hint
+
+    @mend.setter
+    def mend(self, hint: str) -> None:
+        self.hint = hint
 
     def __str__(self) -> str:
         headline = f"{self.position}: {self.problem}"
-        return f"{headline}\n  {self.mend}" if self.mend else headline
+        return f"{headline}\n  {self.hint}" if self.hint else headline
 
 
 class Unsupported(RecipeError):
@@ -40,7 +49,7 @@ class BuildError(RuntimeError):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A mend for a misspelt word: the nearest choice, or else all of them."""
+    """A hint for a misspelt word: the nearest choice, or else all of them."""
     names = sorted(choices)
     folded = {name.lower(): name for name in names}
     nearest = difflib.get_close_matches(word[:100].lower(), folded, n=1)

@@ -16,7 +16,7 @@ class Target:
     vendor: Literal["nvidia", "amd"]
     family: Family
     shared_bytes: int  # the most that one block may use
-    processors: int  # of a typical card; the runtime asks the real one
+    sms: int  # SMs, or CUs, of a typical card; the runtime asks the real one
     fp8: bool  # has instructions for e4m3 and e5m2 in their OCP form
     warp_size: int = 32
     int8: bool = True  # its family's MMA takes i8

@@ -1,21 +1,21 @@
 """What a plan does with a recipe, in words."""
 
-from ..plan.blueprint import Blueprint
-from ..plan.candidates import blueprint as blueprint_of
+from ..plan.candidates import kernel_spec
+from ..plan.epilogue.values import TensorChunk, Value
+from ..plan.kernel_spec import KernelSpec
 from ..plan.plan import Plan
-from ..plan.values import Tensor, Value
 from ..recipe.model import Recipe
 
 
 def explain(recipe: Recipe, plan: Plan) -> dict[str, list[str]]:
-    blueprint = blueprint_of(recipe, plan)
-    schedule = blueprint.schedule
+    spec = kernel_spec(recipe, plan)
+    schedule = spec.schedule
     engine = "TDM" if plan.target.vendor == "amd" else "TMA"
     sections = {
         "shapes": [_shape(recipe, output.name, str(output.dtype)) for output in recipe.outputs],
-        "plan": _plan(blueprint),
-        "loads": [_load(blueprint, value) for value in schedule.program.values if value.op == "read"],
-        "reductions": [_gathering(blueprint, value) for value in schedule.gatherings],
+        "plan": _plan(spec),
+        "loads": [_load(spec, value) for value in schedule.program.values if value.op == "read"],
+        "reductions": [_gathering(spec, value) for value in schedule.gatherings],
         "stores": [
             *(f"{_label(store.tensor)}: through shared memory, by {engine}" for store in schedule.staged_stores),
             *(
@@ -43,22 +43,22 @@ def _shape(recipe: Recipe, name: str, dtype: str) -> str:
     return f"{name}: {dtype}[{', '.join(sides)}]"
 
 
-def _plan(blueprint: Blueprint) -> list[str]:
-    plan, parts = blueprint.plan, blueprint.schedule.program.parts
+def _plan(spec: KernelSpec) -> list[str]:
+    plan, parts = spec.plan, spec.schedule.program.parts
     facts = {
         f"tiles of {plan.tile_m} x {plan.tile_n} x {plan.tile_k}, {plan.stages} stages, {plan.warps} warps each": True,
-        f"the epilogue takes {plan.slice_n} columns at a time": True,
+        f"the epilogue takes {plan.subtile_n} columns at a time": True,
         f"each tile multiplies by {parts} chunks of b": parts > 1,
-        "two teams take turns, so that epilogues hide behind MMAs": plan.teams > 1,
-        "operands are swapped, so that b fills the instruction's rows": plan.swap,
+        "two teams take turns, so that epilogues hide behind MMAs": plan.consumers > 1,
+        "operands are swapped, so that b fills the instruction's rows": plan.swap_ab,
         f"clusters of {plan.cluster_m} x {plan.cluster_n} blocks share loads": plan.cluster_m * plan.cluster_n > 1,
-        f"K may be split up to {blueprint.launch.most_splits} ways": blueprint.launch.most_splits > 1,
+        f"K may be split up to {spec.launch.most_splits} ways": spec.launch.most_splits > 1,
     }
     return [fact for fact, holds in facts.items() if holds]
 
 
-def _load(blueprint: Blueprint, read: Value) -> str:
-    schedule, label = blueprint.schedule, _label(read.detail)
+def _load(spec: KernelSpec, read: Value) -> str:
+    schedule, label = spec.schedule, _label(read.detail)
     if read in schedule.staged_reads:
         return f"{label}: contiguous, prefetched by TMA"
     lanes = schedule.direct_reads[read]
@@ -70,8 +70,8 @@ def _load(blueprint: Blueprint, read: Value) -> str:
     return f"{label}: {how}{', one slice ahead' * (read in schedule.early_reads)}"
 
 
-def _gathering(blueprint: Blueprint, value: Value) -> str:
-    sharing = blueprint.schedule.sharing(value)
+def _gathering(spec: KernelSpec, value: Value) -> str:
+    sharing = spec.schedule.sharing(value)
     size = sharing.registers * sharing.lanes * sharing.warps
     what = (
         f"split by {size}" if value.op == "member" else f"{value.detail[1]} over {size} along {'mn'[value.detail[0]]}"
@@ -84,5 +84,5 @@ def _gathering(blueprint: Blueprint, value: Value) -> str:
     return f"{what}: {', then '.join(step for step, count in steps.items() if count > 1)}"
 
 
-def _label(tensor: Tensor) -> str:
+def _label(tensor: TensorChunk) -> str:
     return tensor.name if tensor.piece.of == 1 else f"{tensor.name}, in {tensor.piece.of} chunks"

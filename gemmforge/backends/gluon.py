@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from ..plan.arguments import Argument
-from ..plan.layout import Layout
+from ..plan.arguments import KernelArgument
+from ..plan.epilogue.layout import Layout
 
 # A storage format's name in a signature, and in the language.
 _TYPES = {
@@ -70,13 +70,13 @@ def format_into(value: object, pattern: str) -> str:
     return pattern % (value,)
 
 
-def shared_layout(argument: Argument) -> str:
+def shared_layout(argument: KernelArgument) -> str:
     """Of the buffer that a tensor map copies to or from."""
     parameter = argument.parameters[0]
     return f"gl.NVMMASharedLayout({parameter.swizzle}, {8 * argument.item_bytes}, {len(parameter.block)})"
 
 
-def signature(arguments: Sequence[Argument]) -> list[tuple[str, str]]:
+def signature(arguments: Sequence[KernelArgument]) -> list[tuple[str, str]]:
     """Each parameter of the source, with an expression for its type."""
     types = []
     for argument in arguments:
@@ -91,7 +91,7 @@ def signature(arguments: Sequence[Argument]) -> list[tuple[str, str]]:
     return types
 
 
-def divisibility(arguments: Sequence[Argument]) -> dict[str, int]:
+def divisibility(arguments: Sequence[KernelArgument]) -> dict[str, int]:
     """What the runtime guarantees of addresses, in bytes, and of strides, in elements."""
     known: dict[str, int] = {}
     for argument in arguments:

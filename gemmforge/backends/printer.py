@@ -10,17 +10,12 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from ..epilogue.ir import in_order
-from ..plan.blueprint import Blueprint
-from ..plan.values import ACCUMULATOR, Domain, Store, Value
+from ..plan.epilogue.values import ACCUMULATOR, Domain, OutputStore, Value
+from ..plan.kernel_spec import KernelSpec
 from .problem import spellings
+from .spellings import function_name, infix, takes_literals
 
 _LONGEST_INLINE = 56
-_INFIX = {
-    **{"add": "+", "sub": "-", "mul": "*", "both": "&", "either": "|", "mask": "&", "shift": ">>"},
-    **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="},
-}
-_RENAMED = {"abs": "absolute", "round": "nearest", "pow": "power", "div": "divide", "neg": "negate", "ne": "differs"}
-_TAKES_LITERALS = (*_INFIX, "where", "maximum", "minimum")
 _LOCALS = ("acc", "parts", "early", "staged", "arguments", "expert", "m0", "n0", "m", "n", "_")
 
 
@@ -45,18 +40,18 @@ def origin(first: str, span: Fraction) -> str:
     return f"{first} // {span}" if span > 1 else f"{first} * {1 / span}"
 
 
-def early_reads(blueprint: Blueprint, reserved: Set[str]) -> Body:
+def early_reads(spec: KernelSpec, reserved: Set[str]) -> Body:
     """Issues the reads that go ahead of their slice. Nothing touches what they give, so nothing waits for them."""
-    printer = _Printer(blueprint, reserved)
-    reads = blueprint.schedule.early_reads
+    printer = _Printer(spec, reserved)
+    reads = spec.schedule.early_reads
     printer.define([index for read in reads for index in read.args])
     return Body(printer.lines, [printer.load(read) for read in reads])
 
 
-def epilogue(blueprint: Blueprint, reserved: Set[str]) -> Body:
+def epilogue(spec: KernelSpec, reserved: Set[str]) -> Body:
     """Computes one slice and does its direct stores. Returns the values that are stored through staging buffers."""
-    schedule = blueprint.schedule
-    printer = _Printer(blueprint, reserved)
+    schedule = spec.schedule
+    printer = _Printer(spec, reserved)
     printer.given = {read: f"early[{i}]" for i, read in enumerate(schedule.early_reads)}
     printer.given |= {read: f"staged[{i}]" for i, read in enumerate(schedule.staged_reads)}
     indices = [index for store in schedule.direct_stores for index in store.index]
@@ -67,17 +62,17 @@ def epilogue(blueprint: Blueprint, reserved: Set[str]) -> Body:
 
 
 class _Printer:
-    def __init__(self, blueprint: Blueprint, reserved: Set[str]) -> None:
-        self.schedule = blueprint.schedule
-        self.arguments = blueprint.epilogue
-        self.expert = spellings(blueprint.recipe)["expert"]
+    def __init__(self, spec: KernelSpec, reserved: Set[str]) -> None:
+        self.schedule = spec.schedule
+        self.arguments = spec.epilogue
+        self.expert = spellings(spec.recipe)["expert"]
         self.lines: list[str] = []
         self.text: dict[Value, str] = {}
         self.given: dict[Value, str] = {}
         self._compound: set[Value] = set()
-        self._taken = {*reserved, *_LOCALS, *dir(builtins), *keyword.kwlist, *(a.name for a in blueprint.arguments)}
+        self._taken = {*reserved, *_LOCALS, *dir(builtins), *keyword.kwlist, *(a.name for a in spec.arguments)}
         # Templates print some of these functions in loops, where `reserved` cannot see their names.
-        self._taken |= {_RENAMED.get(value.op, value.op) for value in self.schedule.program.values}
+        self._taken |= {function_name(value.op) for value in self.schedule.program.values}
         self._numbers: Counter[str] = Counter()
 
     def define(self, roots: list[Value]) -> None:
@@ -89,15 +84,15 @@ class _Printer:
                 uses.update(value.args)
         for value in (value for value in order if value in live):
             text = self._expression(value)
-            wish = self.schedule.program.names.get(value)
+            request = self.schedule.program.names.get(value)
             simple = value.is_constant or re.fullmatch(r"\w+(\[\d+\])?", text)
-            if (wish and not value.is_constant and text != wish) or (
+            if (request and not value.is_constant and text != request) or (
                 not simple and (uses[value] > 1 or len(text) > _LONGEST_INLINE)
             ):
-                name = self._name(wish or _default_name(value))
+                name = self._name(request or _default_name(value))
                 self.lines.append(f"{name} = {text}")
                 text = name
-            elif value.op in _INFIX:
+            elif infix(value.op):
                 self._compound.add(value)
             self.text[value] = text
 
@@ -107,7 +102,7 @@ class _Printer:
         view = self.arguments.pointers[read.detail].name
         return f'{verb}({view}, {self._tuple(read.args)}, "{read.detail.storage}", {lanes.width})'
 
-    def store(self, store: Store, width: int) -> None:
+    def store(self, store: OutputStore, width: int) -> None:
         view = self.arguments.pointers[store.tensor].name
         index = [self.text[value] for value in store.index]
         if self.schedule.program.moves_rows:
@@ -132,19 +127,19 @@ class _Printer:
                 return f'widen({self.given.get(value) or self.load(value)}, "{value.detail.storage}")'
             case "rounded":
                 return f'rounded({self.text[value.args[0]]}, "{value.detail}")'
-            case "position" | "is_real" | "reduce" | "spread" | "member" | "join":
+            case "position" | "in_bounds" | "reduce" | "broadcast" | "member" | "join":
                 return self._structural(value)
         operands = self._operands(value)
-        if value.op in _INFIX:
-            return f" {_INFIX[value.op]} ".join(operands)
-        return f"{_RENAMED.get(value.op, value.op)}({', '.join(operands)})"
+        if infix(value.op):
+            return f" {infix(value.op)} ".join(operands)
+        return f"{function_name(value.op)}({', '.join(operands)})"
 
     def _structural(self, value: Value) -> str:
         assert value.domain
         result = domain_name(value.domain)
-        if value.op in ("position", "is_real"):
+        if value.op in ("position", "in_bounds"):
             first = origin(("m0", "n0")[value.detail], value.domain[value.detail])
-            if value.op == "is_real":
+            if value.op == "in_bounds":
                 return f"is_real({result}, {value.detail}, {self.text[value.args[0]]} - {first})"
             return f"{('row_index', 'col_index')[value.detail]}({result}, {first})"
         source = value.args[0].domain or value.domain.scaled(1, len(value.args))
@@ -152,7 +147,7 @@ class _Printer:
         match value.op:
             case "reduce":
                 return f'reduce({x}, "{value.detail[1]}", {domains}, {value.detail[0]})'
-            case "spread":
+            case "broadcast":
                 return f"spread({x}, {domains}, {value.detail})"
             case "member":
                 return f"{'member' if value.register == 'f32' else 'integer_member'}({x}, {value.detail}, {domains})"
@@ -161,22 +156,20 @@ class _Printer:
     def _operands(self, value: Value) -> list[str]:
         """A plain literal takes its type from the operand beside it, so it needs one that is no literal."""
         typed = value.args[1:] if value.op == "where" else value.args
-        plain = value.op in _TAKES_LITERALS and not all(arg.is_constant for arg in typed)
+        plain = takes_literals(value.op) and not all(arg.is_constant for arg in typed)
         operands = []
         for arg in value.args:
             if plain and arg.is_constant and _is_ordinary(arg):
                 operands.append(repr(arg.detail))
             else:
-                operands.append(
-                    f"({self.text[arg]})" if value.op in _INFIX and arg in self._compound else self.text[arg]
-                )
+                operands.append(f"({self.text[arg]})" if infix(value.op) and arg in self._compound else self.text[arg])
         return operands
 
     def _tuple(self, values: Iterable[Value]) -> str:
         return as_tuple([self.text[value] for value in values])
 
-    def _name(self, wish: str) -> str:
-        stem = re.sub(r"[^A-Za-z0-9_]", "x", wish)[:32].lstrip("_") or "t"
+    def _name(self, request: str) -> str:
+        stem = re.sub(r"[^A-Za-z0-9_]", "x", request)[:32].lstrip("_") or "t"
         # Constants are in capitals, and a single l, I or O reads as a digit.
         name = stem = f"{stem}_value" if not stem[0].islower() or stem == "l" else stem
         name = stem = f"t{stem}" if stem[0].isdigit() else stem
@@ -193,7 +186,7 @@ def as_tuple(items: Iterable[object]) -> str:
 
 
 def _default_name(value: Value) -> str:
-    return ("row", "col")[value.detail] if value.op == "position" else "real" if value.op == "is_real" else "t"
+    return ("row", "col")[value.detail] if value.op == "position" else "real" if value.op == "in_bounds" else "t"
 
 
 def _is_ordinary(constant: Value) -> bool:

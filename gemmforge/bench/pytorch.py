@@ -61,7 +61,7 @@ class _Printer:
                 expression = self._expression(node)
             if node.args and isinstance(node, (ir.Pointwise, ir.Cast, ir.Read)):
                 self.thin[node] = {axis for axis in _DIMS if not any(self._varies(arg, axis) for arg in node.args)}
-            if node in self.numbers or isinstance(node, ir.Spread):  # in place, so that an unused one costs nothing
+            if node in self.numbers or isinstance(node, ir.Broadcast):  # in place, so that an unused one costs nothing
                 self.names[node] = expression
             else:
                 self.names[node] = f"v{index}"
@@ -118,7 +118,7 @@ class _Printer:
                 if self._length(node.args[0], group.axis) % group.size:
                     return f"reduce_partial({value}, {op!r}, {dim}, {group.size})"
                 return f"{value}.unflatten({dim}, (-1, {group.size})).{op}({dim})"
-            case ir.Spread(axis=axis, times=times):
+            case ir.Broadcast(axis=axis, times=times):
                 repeated = f"{self._whole(node.args[0])}.repeat_interleave({times}, {_DIMS[axis]})"
                 return f"{repeated}.narrow({_DIMS[axis]}, 0, {self._length(node, axis)})"
             case ir.Split(group=group, member=member):
@@ -149,7 +149,7 @@ class _Printer:
         return f"{value}[..., {':' if entry.shape.rows else None}, {':' if entry.shape.cols else None}]"
 
     def _pointwise(self, node: ir.Pointwise) -> str:
-        spread = next((arg for arg in node.args if isinstance(arg, ir.Spread)), None)
+        spread = next((arg for arg in node.args if isinstance(arg, ir.Broadcast)), None)
         if spread is None or self._length(spread, spread.axis) % spread.times:
             return self._apply(node, [self.names[arg] for arg in node.args])
         dim = _DIMS[spread.axis]
@@ -157,7 +157,7 @@ class _Printer:
         def grouped(arg: ir.Node) -> str:
             if arg in self.numbers:
                 return self.names[arg]
-            if isinstance(arg, ir.Spread) and (arg.axis, arg.times) == (spread.axis, spread.times):
+            if isinstance(arg, ir.Broadcast) and (arg.axis, arg.times) == (spread.axis, spread.times):
                 return f"{self._whole(arg.args[0])}.unsqueeze({dim})"
             return f"{self.names[arg]}.unflatten({dim}, (-1, {spread.times if self._varies(arg, spread.axis) else 1}))"
 

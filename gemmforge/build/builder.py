@@ -13,8 +13,8 @@ from ..targets import Backend, Target
 from . import toolchain
 from .index import Index, Page
 from .options import Options
-from .pipeline import Slot, fill
-from .select import Targets, notes_of, select_all, slots_of
+from .pipeline import FallbackChain, fill
+from .select import Targets, chains_of, notes_of, select_all
 from .store import Built, Failed, Store
 
 _DEFAULTS = Options()
@@ -29,13 +29,13 @@ class Outcome:
 
 @dataclass
 class _Part:
-    """One recipe, target and backend: its kernels if the index knows them, or else the slots to fill."""
+    """One recipe, target and backend: its kernels if the index knows them, or else the chains to fill."""
 
     key: str
     tuned: Sequence[Entry]  # of every backend
     notes: list[str]
     kernels: list[Built] = field(default_factory=list)
-    slots: list[Slot] = field(default_factory=list)
+    chains: list[FallbackChain] = field(default_factory=list)
 
 
 def build(
@@ -52,45 +52,45 @@ def build(
     def serve(recipe: Recipe, target: Target, backend: Backend) -> _Part:
         tuned = read_tuning(recipe, target).entries
         key = index.key(recipe, [entry.plan for entry in tuned])
-        # Only filling slots tells which rejected plans are still worth remembering.
+        # Only filling chains tells which rejected plans are still worth remembering.
         page = None if prune else index.read(recipe, target, backend, key)
         if page and (kernels := _recall(recipe, page, store)):
             return _Part(key, tuned, page.notes, kernels)
-        planned = slots_of(recipe, target, backend)
-        return _Part(key, tuned, planned.notes, slots=[Slot(recipe, plans) for plans in planned.slots])
+        planned = chains_of(recipe, target, backend)
+        return _Part(key, tuned, planned.notes, chains=[FallbackChain(recipe, plans) for plans in planned.chains])
 
     selections = select_all(recipes, targets, backends, serve)
-    slots = [slot for selection in selections for part in selection.served.values() for slot in part.slots]
-    failures = [result for result in fill(slots, options) if isinstance(result, Failed)]
+    chains = [chain for selection in selections for part in selection.served.values() for chain in part.chains]
+    failures = [result for result in fill(chains, options) if isinstance(result, Failed)]
     outcome = Outcome([], failures, notes_of(selections))
 
-    indexable = bool(slots) and index.is_current()
+    indexable = bool(chains) and index.is_current()
     for selection in selections:
         for (target, backend), part in selection.served.items():
-            part.kernels += [slot.outcome for slot in part.slots if isinstance(slot.outcome, Built)]
+            part.kernels += [chain.outcome for chain in part.chains if isinstance(chain.outcome, Built)]
             outcome.kernels += _with_tuning(part)
-            lines = [slot.line for slot in part.slots if slot.line]
-            if indexable and lines and len(lines) == len(part.slots):
+            lines = [chain.line for chain in part.chains if chain.line]
+            if indexable and lines and len(lines) == len(part.chains):
                 with contextlib.suppress(OSError):  # a read-only copy works without its index
                     index.write(selection.recipe, target, backend, part.key, Page(lines, part.notes))
     outcome.notes += filter(None, map(_slowness, outcome.kernels))
 
     if prune and not outcome.failures:
-        removed = store.prune({folder for slot in slots for folder in slot.folders})
+        removed = store.prune({folder for chain in chains for folder in chain.folders})
         outcome.notes.append(f"removed {removed} unused kernel{'s' * (removed != 1)} from {store.out}")
     return outcome
 
 
 def build_plans(plans: Iterable[tuple[Recipe, Plan]], options: Options = _DEFAULTS) -> list[Built | Failed]:
     """Exactly these plans, with a result for each, in order."""
-    return fill([Slot(recipe, (plan,)) for recipe, plan in plans], options)
+    return fill([FallbackChain(recipe, (plan,)) for recipe, plan in plans], options)
 
 
 def build_proxies(kernels: Iterable[Built], host: Target, options: Options = _DEFAULTS) -> list[Built | Failed]:
     """The source of each, compiled for another GPU, with a result for each, in order."""
     # A proxy only has to be right, so it may spill where the binary that it stands for does not.
     tries = ((built, (built.plan, dataclasses.replace(built.plan, may_spill=True))) for built in kernels)
-    return fill([Slot(built.recipe, plans, host) for built, plans in tries], options)
+    return fill([FallbackChain(built.recipe, plans, host) for built, plans in tries], options)
 
 
 def can_proxy(target: Target, host: Target) -> bool:

@@ -30,7 +30,7 @@ class Line:
     plan: Plan
     key: str  # in the store
     cost: Cost
-    compiler: str  # another version may let an earlier plan of the slot pass the gates
+    compiler: str  # another version may let an earlier plan of the chain pass the gates
 
 
 @dataclass(frozen=True)

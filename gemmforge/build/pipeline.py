@@ -1,4 +1,4 @@
-"""Fills slots: render, look in the store, compile, judge, and on an objection try the slot's next plan."""
+"""Fills chains: render, look in the store, compile, judge, and on an objection try the chain's next plan."""
 
 import contextlib
 import dataclasses
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Slot:
+class FallbackChain:
     """Room for one binary. Its plans are alternatives, and the first that passes the gates is kept."""
 
     recipe: Recipe
@@ -45,18 +45,18 @@ class Slot:
 
 @dataclass(frozen=True)
 class _Try:
-    slot: Slot
+    chain: FallbackChain
     plan: Plan
     source: "Source"
     key: str
 
 
-def fill(slots: Sequence[Slot], options: Options) -> list[Built | Failed]:
-    if slots:
+def fill(chains: Sequence[FallbackChain], options: Options) -> list[Built | Failed]:
+    if chains:
         with contextlib.ExitStack() as stack:
-            advance = stack.enter_context(progress_bar("Building", len(slots), options.progress))
-            _Pipeline(options, stack, advance).run(slots)
-    return [slot.outcome for slot in slots if slot.outcome]
+            advance = stack.enter_context(progress_bar("Building", len(chains), options.progress))
+            _Pipeline(options, stack, advance).run(chains)
+    return [chain.outcome for chain in chains if chain.outcome]
 
 
 def render(recipe: Recipe, plan: Plan) -> "Source":
@@ -72,41 +72,41 @@ class _Pipeline:
         self.advance = advance
         self.store = Store(options.out)
         self.pool: Executor | None = None
-        self.waiting: dict[tuple[str, str], list[_Try]] = {}  # slots may share a plan, which is compiled once
+        self.waiting: dict[tuple[str, str], list[_Try]] = {}  # chains may share a plan, which is compiled once
         self.finished: queue.SimpleQueue[tuple[_Try, Future[Attempt]]] = queue.SimpleQueue()
         self.compiled: set[str] = set()
 
-    def run(self, slots: Sequence[Slot]) -> None:
-        for slot in slots:
-            self._try_next(slot)
+    def run(self, chains: Sequence[FallbackChain]) -> None:
+        for chain in chains:
+            self._try_next(chain)
             while not self.finished.empty():
                 self._collect(*self.finished.get())
         while self.waiting:
             self._collect(*self.finished.get())
 
-    def _try_next(self, slot: Slot) -> None:
-        plan = slot.plans[len(slot.rejected)]
+    def _try_next(self, chain: FallbackChain) -> None:
+        plan = chain.plans[len(chain.rejected)]
         try:
-            source = render(slot.recipe, plan)
+            source = render(chain.recipe, plan)
         except RecipeError as error:
-            return self._finish(slot, Failed(slot.recipe, plan, str(error)))
+            return self._finish(chain, Failed(chain.recipe, plan, str(error)))
         except Exception as error:
-            log = self.store.add_failure(slot.recipe, plan, "render", "", traceback.format_exc())
-            slot.folders.append(log.parent)
+            log = self.store.add_failure(chain.recipe, plan, "render", "", traceback.format_exc())
+            chain.folders.append(log.parent)
             problem = f"it did not render: {type(error).__name__}: {error}"
-            return self._finish(slot, Failed(slot.recipe, plan, problem, log))
+            return self._finish(chain, Failed(chain.recipe, plan, problem, log))
 
-        plan = dataclasses.replace(plan, target=slot.host or plan.target)
-        this = _Try(slot, plan, source, source_key(source, plan))
-        if record := self.store.find(slot.recipe, plan, this.key):
+        plan = dataclasses.replace(plan, target=chain.host or plan.target)
+        this = _Try(chain, plan, source, source_key(source, plan))
+        if record := self.store.find(chain.recipe, plan, this.key):
             self._judge(this, record)
         elif toolchain.compiler_version(plan.backend) or self.options.scheduler:
             self._submit(this)
         else:
-            self._finish(slot, Failed(slot.recipe, plan, self._why_missing(this)))
+            self._finish(chain, Failed(chain.recipe, plan, self._why_missing(this)))
 
     def _submit(self, this: _Try) -> None:
-        sharers = self.waiting.setdefault((this.slot.recipe.name, this.key), [])
+        sharers = self.waiting.setdefault((this.chain.recipe.name, this.key), [])
         sharers.append(this)
         if len(sharers) == 1:
             self.pool = self.pool or self.stack.enter_context(self._executor())
@@ -128,8 +128,8 @@ class _Pipeline:
             attempt = future.result()
         except Exception as error:  # such as a cluster that lost its workers
             attempt = Attempt(problem=f"its job was lost: {type(error).__name__}: {error}", log=traceback.format_exc())
-        place = (first.slot.recipe, first.plan, first.key, first.source.text)
-        sharers = self.waiting.pop((first.slot.recipe.name, first.key))
+        place = (first.chain.recipe, first.plan, first.key, first.source.text)
+        sharers = self.waiting.pop((first.chain.recipe.name, first.key))
         if attempt.product:
             record = self.store.add(*place, attempt)
             self.compiled.add(first.key)
@@ -139,30 +139,30 @@ class _Pipeline:
             # No fallback here: what a build holds must not hang on a time-out, nor hide a broken template.
             log = self.store.add_failure(*place, f"{attempt.log}\n{attempt.problem}\n".lstrip())
             for this in sharers:
-                this.slot.folders.append(log.parent)
-                self._finish(this.slot, Failed(this.slot.recipe, this.plan, attempt.problem, log))
+                this.chain.folders.append(log.parent)
+                self._finish(this.chain, Failed(this.chain.recipe, this.plan, attempt.problem, log))
 
     def _judge(self, this: _Try, record: Record) -> None:
-        slot, recipe, plan, cost = this.slot, this.slot.recipe, this.plan, this.source.launch.cost
-        slot.folders.append(record.folder)
+        chain, recipe, plan, cost = this.chain, this.chain.recipe, this.plan, this.source.launch.cost
+        chain.folders.append(record.folder)
         reasons = "; ".join(objections(record.facts, plan, record.launch))
         if not reasons:
-            slot.line = Line(plan, this.key, cost, record.compiler)
+            chain.line = Line(plan, this.key, cost, record.compiler)
             cached = this.key not in self.compiled
-            return self._finish(slot, self.store.built(recipe, fingerprint(recipe), plan, record, cost, cached))
-        slot.rejected.append(f"{plan.label}: {reasons}")
-        if len(slot.rejected) < len(slot.plans):
-            return self._try_next(slot)
-        if len(slot.plans) > 1:
-            reasons = "\n    ".join(["no plan passes the gates", *slot.rejected])
-        self._finish(slot, Failed(recipe, plan, reasons, record.log))
+            return self._finish(chain, self.store.built(recipe, fingerprint(recipe), plan, record, cost, cached))
+        chain.rejected.append(f"{plan.label}: {reasons}")
+        if len(chain.rejected) < len(chain.plans):
+            return self._try_next(chain)
+        if len(chain.plans) > 1:
+            reasons = "\n    ".join(["no plan passes the gates", *chain.rejected])
+        self._finish(chain, Failed(recipe, plan, reasons, record.log))
 
-    def _finish(self, slot: Slot, outcome: Built | Failed) -> None:
-        slot.outcome = outcome
+    def _finish(self, chain: FallbackChain, outcome: Built | Failed) -> None:
+        chain.outcome = outcome
         self.advance()
 
     def _why_missing(self, this: _Try) -> str:
-        folder = self.store.folder(this.slot.recipe, this.plan, this.key)
+        folder = self.store.folder(this.chain.recipe, this.plan, this.key)
         if folder.exists():
             state = f"{folder} is damaged"
         elif any(folder.parent.glob(f"{this.plan.target}-{this.plan.backend}-{this.plan.label}-*")):

@@ -24,12 +24,12 @@ Serve = Callable[[Recipe, Target, Backend], T]
 
 @dataclass
 class Planned:
-    slots: list[tuple[Plan, ...]]  # one binary each, from the first of its plans that passes the gates
+    chains: list[tuple[Plan, ...]]  # one binary each, from the first of its plans that passes the gates
     notes: list[str]
 
     @property
     def first_choices(self) -> list[Plan]:
-        return list(dict.fromkeys(plans[0] for plans in self.slots))
+        return list(dict.fromkeys(plans[0] for plans in self.chains))
 
 
 @dataclass
@@ -53,18 +53,18 @@ def backend_named(spelling: str) -> Backend:
     raise ValueError(f'There is no backend "{spelling}". {suggest(spelling.lower(), BACKENDS)}')
 
 
-def slots_of(recipe: Recipe, target: Target, backend: Backend) -> Planned:
-    """The planner's slots, then one for each tuned plan."""
+def chains_of(recipe: Recipe, target: Target, backend: Backend) -> Planned:
+    """The planner's chains, then one for each tuned plan."""
     from ..plan import candidates  # not needed when nothing has changed
 
-    slots = candidates.default_slots(recipe, target, backend)
+    chains = candidates.fallback_chains(recipe, target, backend)
     tuning = read_tuning(recipe, target, candidates.admit)
     tuned = dict.fromkeys(entry.plan for entry in tuning.entries if entry.plan.backend == backend)
-    return Planned([*slots, *((plan,) for plan in tuned)], list(tuning.notes))
+    return Planned([*chains, *((plan,) for plan in tuned)], list(tuning.notes))
 
 
 def servable(recipe: Recipe, target: Target, backend: Backend) -> Planned:
-    """Refuses what `slots_of` refuses, sooner, by stopping at the first plan that fits. It gives no slots."""
+    """Refuses what `chains_of` refuses, sooner, by stopping at the first plan that fits. It gives no chains."""
     from ..plan import candidates
 
     candidates.require(recipe, target, backend)
@@ -72,7 +72,7 @@ def servable(recipe: Recipe, target: Target, backend: Backend) -> Planned:
 
 
 def select(recipe: Recipe, targets: Targets = (), backends: Sequence[Backend] = ()) -> Selection[Planned]:
-    return select_all([recipe], targets, backends, slots_of)[0]
+    return select_all([recipe], targets, backends, chains_of)[0]
 
 
 def select_all(

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from ..backends import explain as backends
-from ..build.select import notes_of, select_all, slots_of
+from ..build.select import chains_of, notes_of, select_all
 from .shared import Request, emit_json, print_notes, with_request
 
 
@@ -14,7 +14,7 @@ def explain(request: Request) -> None:
 
     Each target and backend shows its first plan in full; --json has them all.
     """
-    selections = select_all(request.recipes, request.targets, request.backends, slots_of)
+    selections = select_all(request.recipes, request.targets, request.backends, chains_of)
     print_notes(notes := notes_of(selections))
     kernels: list[dict[str, Any]] = []
     lines = []

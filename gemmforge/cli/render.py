@@ -6,7 +6,7 @@ import click
 
 from ..backends import render as backends
 from ..build.files import write_atomically
-from ..build.select import notes_of, select_all, slots_of
+from ..build.select import chains_of, notes_of, select_all
 from .shared import Request, emit_json, print_notes, with_request
 
 
@@ -14,7 +14,7 @@ from .shared import Request, emit_json, print_notes, with_request
 @with_request
 def render(request: Request) -> None:
     """Write kernel source to OUT/source. Needs no GPU and no compiler."""
-    selections = select_all(request.recipes, request.targets, request.backends, slots_of)
+    selections = select_all(request.recipes, request.targets, request.backends, chains_of)
     print_notes(notes := notes_of(selections))
 
     # All is rendered before anything is written, so that an error leaves no partial output.

@@ -13,6 +13,7 @@ from .ir import (
     FULL,
     Acc,
     Axis,
+    Broadcast,
     Cast,
     Constant,
     Coordinate,
@@ -26,7 +27,6 @@ from .ir import (
     Reduce,
     Shape,
     Split,
-    Spread,
 )
 from .ops import POINTWISE
 from .shapes import MAX_GROUP, MAX_SCALE, describe, describe_extent, finest, spreads_over, with_extent
@@ -49,8 +49,8 @@ class Builder:
         self._groups = groups
         self._nodes: dict[object, Node] = {}
 
-    def refuse(self, problem: str, mend: str) -> RecipeError:
-        return RecipeError(self.position, problem, mend)
+    def refuse(self, problem: str, hint: str) -> RecipeError:
+        return RecipeError(self.position, problem, hint)
 
     def describe(self, value: Node) -> str:
         return describe(value.shape, self._groups)
@@ -223,7 +223,7 @@ class Builder:
                     first, second = sorted((arg, other), key=args.index)
                     raise self._mismatch(first, second, axis)
                 shape = with_extent(arg.shape, axis, target)
-                arg = self._node(Spread, arg.kind, shape, [arg], axis=axis, times=extent.group // target.group)
+                arg = self._node(Broadcast, arg.kind, shape, [arg], axis=axis, times=extent.group // target.group)
             aligned.append(arg)
         return next(iter(targets), None), aligned
 

@@ -116,7 +116,7 @@ class Reduce(Node):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Spread(Node):
+class Broadcast(Node):
     """Feed-main: repeats each element `times` along `axis`, and cuts the result to this node's extent."""
 
     axis: Axis

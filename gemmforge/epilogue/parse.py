@@ -74,8 +74,8 @@ class _Parser:
             )
         return self._build.for_store(value, dtype)
 
-    def _refuse(self, node: ast.expr | ast.stmt | ast.keyword, problem: str, mend: str) -> RecipeError:
-        return RecipeError(self._source.position(node), problem, mend)
+    def _refuse(self, node: ast.expr | ast.stmt | ast.keyword, problem: str, hint: str) -> RecipeError:
+        return RecipeError(self._source.position(node), problem, hint)
 
     def _assign(self, target: ast.expr, values: Sequence[Node]) -> None:
         targets = target.elts if isinstance(target, ast.Tuple | ast.List) else [target]
@@ -216,17 +216,17 @@ class _Parser:
             raise self._refuse(call.keywords[0], "arguments are given by position", f"Write {usage(name)}.{hint}")
         count = self._group(call).size + 1 if name == "join" and call.args else len(parameters)
         if len(call.args) != count:
-            mend = "Give each member, then the group." if name == "join" else f"Write {usage(name)}."
-            raise self._refuse(call, f"{name} takes {count} argument{'s' * (count > 1)}, not {len(call.args)}", mend)
+            hint = "Give each member, then the group." if name == "join" else f"Write {usage(name)}."
+            raise self._refuse(call, f"{name} takes {count} argument{'s' * (count > 1)}, not {len(call.args)}", hint)
         return call.args[:-1] if parameters[-1] in ("group", "dtype") else call.args
 
     def _group(self, call: ast.Call) -> Group:
         last, function = call.args[-1], self._function(call)
         name = last.id if isinstance(last, ast.Name) else self._source.spelling(last)
         if name not in self._groups:
-            mend = "Declare it under `groups`, such as pair: {axis: n, size: 2}, and pass its name."
-            hint = f" {suggest(name, self._groups)}" if self._groups else ""
-            raise self._refuse(last, f"{function} takes a group last, and {quote(name)} is none", mend + hint)
+            hint = "Declare it under `groups`, such as pair: {axis: n, size: 2}, and pass its name."
+            nearest = f" {suggest(name, self._groups)}" if self._groups else ""
+            raise self._refuse(last, f"{function} takes a group last, and {quote(name)} is none", hint + nearest)
         group = self._groups[name]
         if function in ("split", "join") and (group.axis != "n" or group.size not in (2, 4)):
             raise self._refuse(

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from ..errors import RecipeError
 from .chunks import find_chunks
-from .ir import Acc, Coordinate, Extent, Join, Multiple, Node, Read, Reduce, Split, Spread, in_order
+from .ir import Acc, Broadcast, Coordinate, Extent, Join, Multiple, Node, Read, Reduce, Split, in_order
 from .shapes import describe_extent
 
 
@@ -84,7 +84,7 @@ def _rules_of_chunks(results: Mapping[str, Node], packed: Collection[str]) -> It
             units = {2: f"whole bytes of {name}"} if node is results[name] and name in packed else {}
             if isinstance(node, Reduce) and node.group.axis == "n":
                 units[1] = f"whole groups of {node.group.size}"
-            elif isinstance(node, Spread) and node.axis == "n":
+            elif isinstance(node, Broadcast) and node.axis == "n":
                 units[node.times] = f"whole groups of {node.times}"
             elif isinstance(node, Join) and not node.group.chunked:
                 units[node.group.size] = f"whole groups of {node.group.size}"

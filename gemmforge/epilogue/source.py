@@ -89,15 +89,15 @@ class Source:
         column = min(max((error.offset or 1) - 1, 0), len(line))
         if isinstance(error, IndentationError):
             column = len(line) - len(line.lstrip())
-            mend = "Start every assignment in the same column."
+            hint = "Start every assignment in the same column."
         elif "$" in line:
-            mend = "$name stands for a value only where `matrix` declares that name."
+            hint = "$name stands for a value only where `matrix` declares that name."
         elif _TWO_ASSIGNMENTS.search(line[:200]):
-            mend = _KEEP_LINES
+            hint = _KEEP_LINES
         else:
-            mend = "An epilogue is assignments in Python syntax, such as: out = relu(acc + bias)"
+            hint = "An epilogue is assignments in Python syntax, such as: out = relu(acc + bias)"
         problem = re.sub(r" on line \d+| \(detected at line \d+\)", "", error.msg)  # those count from the epilogue
-        return RecipeError(self._at(self._starts[number] + column), f"cannot read the epilogue: {problem}", mend)
+        return RecipeError(self._at(self._starts[number] + column), f"cannot read the epilogue: {problem}", hint)
 
     def _check_operations(self) -> None:
         count = 0

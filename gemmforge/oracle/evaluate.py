@@ -115,7 +115,7 @@ def _node(node: ir.Node, args: list[Value], call: Call, part: Part, arithmetic: 
         case ir.Reduce():
             reduced = arithmetic.reduce(node.op, arithmetic.move(torch.t, whole), node.group.size)
             return arithmetic.move(torch.t, reduced)
-        case ir.Spread():
+        case ir.Broadcast():
             dim, length = (0, rows) if node.axis == "m" else (1, cols)
             sources = torch.arange(length, device=call.device) // node.times
             return arithmetic.move(lambda x: x.index_select(dim, sources), whole)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from ..recipe.model import Recipe
 from ..runtime.launch import Parameter, View
 from ..targets import Backend
-from .schedule import Schedule
-from .values import Tensor
+from .epilogue.schedule import Schedule
+from .epilogue.values import TensorChunk
 
 
 @dataclass(frozen=True)
-class Argument:
+class KernelArgument:
     """One variable of the kernel's source: a tensor map, a number, or (pointer, extents, strides)."""
 
     name: str
@@ -30,7 +30,7 @@ class Argument:
 
 def mapped(
     view: View, storage: str, item_bytes: int, block: tuple[int, ...], box: tuple[int, ...], backend: Backend
-) -> Argument:
+) -> KernelArgument:
     """A view that the copy engine moves, swizzled over the width of its box."""
     swizzle = box[-1] * item_bytes
     parameters = [
@@ -42,22 +42,22 @@ def mapped(
         dims = range(len(box))
         parameters += [Parameter(f"{view.name}.extent{d}", "extent", "i32", view.name, d) for d in dims]
         parameters += [Parameter(f"{view.name}.stride{d}", "stride", "i64", view.name, d) for d in dims]
-    return Argument(view.name, tuple(parameters), view, storage, item_bytes)
+    return KernelArgument(view.name, tuple(parameters), view, storage, item_bytes)
 
 
-def pointed(view: View, storage: str, item_bytes: int, rank: int) -> Argument:
+def pointed(view: View, storage: str, item_bytes: int, rank: int) -> KernelArgument:
     """A view that threads address themselves. Its last stride is 1, and is not passed."""
     parameters = (
         Parameter(f"{view.name}_pointer", "pointer", "pointer", view.name),
         *(Parameter(f"{view.name}_extent{d}", "extent", "i32", view.name, d) for d in range(rank)),
         *(Parameter(f"{view.name}_stride{d}", "stride", "i64", view.name, d) for d in range(rank - 1)),
     )
-    return Argument(view.name, parameters, view, storage, item_bytes)
+    return KernelArgument(view.name, parameters, view, storage, item_bytes)
 
 
 def windowed(
     view: View, storage: str, item_bytes: int, block: tuple[int, ...], box: tuple[int, ...], backend: Backend
-) -> Argument:
+) -> KernelArgument:
     """A matrix mapped as overlapping windows of one block's rows. Kernels never read the sizes that Gluon adds."""
     argument = mapped(view, storage, item_bytes, (1, *block), (1, *box), backend)
     tensor_map, *sizes = argument.parameters
@@ -65,7 +65,7 @@ def windowed(
     return replace(argument, parameters=(replace(tensor_map, window=block[0]), *unread))
 
 
-def listed(name: str) -> Argument:
+def listed(name: str) -> KernelArgument:
     """Row indices of i32 or i64. In place of a second extent it has the size of one."""
     argument = pointed(View(name, name, False, 4), "i32", 4, 1)
     return replace(
@@ -73,8 +73,8 @@ def listed(name: str) -> Argument:
     )
 
 
-def size(name: str) -> Argument:
-    return Argument(name, (Parameter(name, "size", "i32", name),))
+def size(name: str) -> KernelArgument:
+    return KernelArgument(name, (Parameter(name, "size", "i32", name),))
 
 
 class EpilogueArguments:
@@ -82,9 +82,9 @@ class EpilogueArguments:
 
     def __init__(self, recipe: Recipe, schedule: Schedule, backend: Backend) -> None:
         self._taken: set[str] = set()
-        self.maps: dict[Tensor, Argument] = {}
-        self.pointers: dict[Tensor, Argument] = {}
-        self.numbers: dict[str, Argument] = {}
+        self.maps: dict[TensorChunk, KernelArgument] = {}
+        self.pointers: dict[TensorChunk, KernelArgument] = {}
+        self.numbers: dict[str, KernelArgument] = {}
         for staging in (*schedule.staged_reads.values(), *schedule.staged_stores.values()):
             tensor, ones = staging.tensor, (1,) * (staging.tensor.rank - 2)
             block, box = (*ones, *staging.block), (*ones, *staging.box)
@@ -106,10 +106,10 @@ class EpilogueArguments:
         for value in schedule.program.values:
             if value.op == "number":
                 name = self._name(f"in_{value.detail}")
-                self.numbers[value.detail] = Argument(name, (Parameter(name, "number", "f32", value.detail),))
+                self.numbers[value.detail] = KernelArgument(name, (Parameter(name, "number", "f32", value.detail),))
 
     @property
-    def all(self) -> list[Argument]:
+    def all(self) -> list[KernelArgument]:
         return [*self.maps.values(), *self.pointers.values(), *self.numbers.values(), *self.indices]
 
     @property
@@ -117,13 +117,13 @@ class EpilogueArguments:
         """Of the members of the kernel's `arguments` tuple."""
         return [*(argument.name for argument in self.all), "m", "n"]
 
-    def _view(self, tensor: Tensor, align: int) -> View:
+    def _view(self, tensor: TensorChunk, align: int) -> View:
         number, chunks = tensor.piece
         name = self._name(f"{'to' if tensor.written else 'in'}_{tensor.name}{number if chunks > 1 else ''}")
         return View(name, tensor.name, tensor.written, align, number, chunks, transposed=tensor.transposed)
 
-    def _name(self, wish: str) -> str:
-        name = re.sub(r"[^A-Za-z0-9_]", "x", wish)[:32]
+    def _name(self, request: str) -> str:
+        name = re.sub(r"[^A-Za-z0-9_]", "x", request)[:32]
         # `to_f32` and `in_one_thread` are functions of the kernel, and the other endings belong to parameters.
         while name in self._taken or re.search(r"(_pointer|_extent\d|_stride\d|^to_[if]\d\d|^in_one_thread)$", name):
             name += "_"

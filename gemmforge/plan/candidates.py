@@ -9,9 +9,9 @@ from ..errors import Unsupported
 from ..recipe.model import Recipe, Size
 from ..runtime.dispatch import geometry
 from ..targets import Backend, Target
-from .blueprint import Blueprint, MisfitError
+from .epilogue.lower import lower
 from .families import family_of
-from .lower import lower
+from .kernel_spec import InfeasiblePlanError, KernelSpec
 from .plan import Plan
 from .problem import work_of
 
@@ -22,19 +22,19 @@ _SHARED_BYTES_PER_BLOCK = 1024  # what the driver keeps for itself
 _MOST_UNROLLED = 20_000
 
 
-def default_slots(recipe: Recipe, target: Target, backend: Backend) -> list[tuple[Plan, ...]]:
-    """One binary a slot: the first of its plans that passes the gates."""
+def fallback_chains(recipe: Recipe, target: Target, backend: Backend) -> list[tuple[Plan, ...]]:
+    """One binary a chain: the first of its plans that passes the gates."""
     family = family_of(target)
     roles = family.roles(recipe, target, backend)
-    slots = [tuple(islice(_compact(recipe, _fitted(recipe, role)), _ALTERNATIVES)) for role in roles]
-    if not any(slots):
-        slots = [tuple(_every_plan(recipe, target, backend)[:_ALTERNATIVES])]
-    distinct = {slot[0]: slot for slot in slots if slot}
-    return [(*slot, *_last_resorts(recipe, slot[-1])) for slot in distinct.values()]
+    chains = [tuple(islice(_compact(recipe, _fitted(recipe, role)), _ALTERNATIVES)) for role in roles]
+    if not any(chains):
+        chains = [tuple(_every_plan(recipe, target, backend)[:_ALTERNATIVES])]
+    distinct = {chain[0]: chain for chain in chains if chain}
+    return [(*chain, *_last_resorts(recipe, chain[-1])) for chain in distinct.values()]
 
 
 def require(recipe: Recipe, target: Target, backend: Backend) -> None:
-    """Raises Unsupported where `default_slots` would, at a fraction of its cost."""
+    """Raises Unsupported where `fallback_chains` would, at a fraction of its cost."""
     if not any(_fitted(recipe, family_of(target).shapes(recipe, target, backend))):
         raise _refusal(recipe, target, backend)
 
@@ -45,24 +45,24 @@ def candidates(recipe: Recipe, target: Target, backend: Backend, size: Size) -> 
 
 
 def estimated_nanoseconds(recipe: Recipe, plan: Plan, size: Size) -> float:
-    launch, target = blueprint(recipe, plan).launch, plan.target
+    launch, target = kernel_spec(recipe, plan).launch, plan.target
     blocks = 2 if 2 * (launch.shared_bytes + _SHARED_BYTES_PER_BLOCK) <= target.shared_bytes else 1
 
     def resident(cluster: int) -> int:
         # Clusters past two strand some processors, since one cluster cannot span two groups of them.
-        return blocks * (target.processors if cluster <= 2 else target.processors * 10 // 11) // cluster
+        return blocks * (target.sms if cluster <= 2 else target.sms * 10 // 11) // cluster
 
     return geometry(launch, work_of(recipe, size), resident).nanoseconds
 
 
 def admit(recipe: Recipe, plan: Plan) -> None:
-    blueprint(recipe, plan)
+    kernel_spec(recipe, plan)
 
 
-def blueprint(recipe: Recipe, plan: Plan) -> Blueprint:
+def kernel_spec(recipe: Recipe, plan: Plan) -> KernelSpec:
     try:
-        return family_of(plan.target).blueprint(recipe, plan)
-    except MisfitError as error:
+        return family_of(plan.target).kernel_spec(recipe, plan)
+    except InfeasiblePlanError as error:
         problem = f"the plan {plan.label} cannot serve this recipe: {error}"
         raise Unsupported(recipe.position(""), problem, "Pin another plan, or tune again.") from None
 
@@ -71,12 +71,12 @@ def _fitted(recipe: Recipe, shapes: Iterable[Plan]) -> Iterator[Plan]:
     for shape in shapes:
         try:
             yield family_of(shape.target).fit(recipe, shape)
-        except MisfitError:
+        except InfeasiblePlanError:
             continue
 
 
 def _compact(recipe: Recipe, plans: Iterable[Plan]) -> Iterator[Plan]:
-    return (plan for plan in plans if blueprint(recipe, plan).unrolled_slots <= _MOST_UNROLLED)
+    return (plan for plan in plans if kernel_spec(recipe, plan).unrolled_instructions <= _MOST_UNROLLED)
 
 
 def _every_plan(recipe: Recipe, target: Target, backend: Backend) -> list[Plan]:
@@ -84,7 +84,9 @@ def _every_plan(recipe: Recipe, target: Target, backend: Backend) -> list[Plan]:
     plans = list(dict.fromkeys(_fitted(recipe, family_of(target).shapes(recipe, target, backend))))
     if not plans:
         raise _refusal(recipe, target, backend)
-    return list(_compact(recipe, plans)) or [min(plans, key=lambda plan: blueprint(recipe, plan).unrolled_slots)]
+    return list(_compact(recipe, plans)) or [
+        min(plans, key=lambda plan: kernel_spec(recipe, plan).unrolled_instructions)
+    ]
 
 
 def _last_resorts(recipe: Recipe, plan: Plan) -> list[Plan]:
@@ -103,7 +105,7 @@ def _refusal(recipe: Recipe, target: Target, backend: Backend) -> Unsupported:
     family = family_of(target)
     program = lower(recipe, target)
     shapes = list(family.shapes(recipe, target, backend))
-    widest = (max(shape.tile_m for shape in shapes if not shape.swap), 256 // program.parts)
+    widest = (max(shape.tile_m for shape in shapes if not shape.swap_ab), 256 // program.parts)
     odd_before = False
     for domain, node in program.origins.items():
         for axis, span in enumerate(domain):
@@ -117,14 +119,14 @@ def _refusal(recipe: Recipe, target: Target, backend: Backend) -> Unsupported:
             if group is None:
                 return Unsupported(node.position, problem, "Use a smaller group.")
             legal = [s for s in _GROUP_SIZES if s.bit_count() == 1 and span * s / group.size <= widest[axis]]
-            mend = (
+            hint = (
                 f"The nearest size is {min(legal, key=lambda s: abs(s - group.size))}."
                 if legal
                 else "Use fewer levels of groups."
             )
             if odd and backend == "gluon" and span <= widest[axis] and "cutedsl" in target.backends:
-                mend += " Gluon serves powers of two only; cutedsl serves more."
-            return Unsupported(recipe.position(f"groups.{group.name}.size"), problem, mend)
+                hint += " Gluon serves powers of two only; cutedsl serves more."
+            return Unsupported(recipe.position(f"groups.{group.name}.size"), problem, hint)
     return Unsupported(
         recipe.position("epilogue"),
         f"no {backend} tile for {target} holds this epilogue's groups together",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..recipe.model import Recipe, Size
 from ..runtime.dispatch import Work
 from ..runtime.launch import View
-from .arguments import Argument, listed, pointed, size
+from .arguments import KernelArgument, listed, pointed, size
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def route_of(recipe: Recipe, side: str) -> Route:
     )
 
 
-def problem_arguments(recipe: Recipe) -> tuple[Argument, ...]:
+def problem_arguments(recipe: Recipe) -> tuple[KernelArgument, ...]:
     """Those of the scheduler and of `gather`. The epilogue has `scatter` among its own."""
     arguments = []
     if recipe.problem == "batched":

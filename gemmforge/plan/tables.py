@@ -22,6 +22,7 @@ from typing import Any
 from ..errors import Position, RecipeError, suggest
 from ..recipe.model import Recipe, Size
 from ..recipe.serial import fingerprint
+from ..runtime.codec import key_of
 from ..targets import Target, find_target
 from .plan import Plan
 
@@ -30,7 +31,7 @@ UNBOUNDED = (0, 2**63 - 1)
 AXES = ("m", "n", "k", "e")
 
 _ENTRY_KEYS = ("recipe", "fingerprint", "pinned", "note", "plan", "ranges")
-_MEND = "Mend the table by hand, or restore it from version control."
+_HINT = "Mend the table by hand, or restore it from version control."
 
 Bounds = tuple[int, int]
 
@@ -101,7 +102,7 @@ def read_tuning(recipe: Recipe, target: Target, admit: Callable[[Recipe, Plan], 
                 reason = error.problem if isinstance(error, RecipeError) else str(error)
                 if raw.get("pinned"):
                     problem = f"the plan pinned for {recipe.name} cannot be used: {reason}"
-                    raise RecipeError(Position(str(path)), problem, getattr(error, "mend", "") or _MEND) from error
+                    raise RecipeError(Position(str(path)), problem, getattr(error, "hint", "") or _HINT) from error
                 notes.append(f"{path}: an entry of {recipe.name} is ignored: {reason}")
     return Tuning(tuple(sorted(entries, key=lambda entry: not entry.pinned)), tuple(notes))
 
@@ -132,11 +133,11 @@ def write_tuning(recipe: Recipe, entries: Sequence[Entry], backends: Collection[
 def plan_to_json(plan: Plan) -> dict[str, Any]:
     """By field name, without the target and without defaults, so that a new field leaves old tables valid."""
     fields = [field for field in dataclasses.fields(Plan) if field.name != "target"]
-    return {field.name: getattr(plan, field.name) for field in fields if getattr(plan, field.name) != field.default}
+    return {key_of(field): getattr(plan, field.name) for field in fields if getattr(plan, field.name) != field.default}
 
 
 def plan_from_json(values: dict[str, Any], target: Target) -> Plan:
-    fields = {field.name: field for field in dataclasses.fields(Plan) if field.name != "target"}
+    fields = {key_of(field): field for field in dataclasses.fields(Plan) if field.name != "target"}
     _check_keys(values, fields, "plan")
     for name, field in fields.items():
         if name not in values:
@@ -148,7 +149,7 @@ def plan_from_json(values: dict[str, Any], target: Target) -> Plan:
             raise ValueError(f'"{name}" cannot be {values[name]}')
     if values["backend"] not in target.backends:
         raise ValueError(f"{target} has no backend {json.dumps(values['backend'])}")
-    return Plan(target=target, **values)
+    return Plan(target=target, **{fields[key].name: value for key, value in values.items()})
 
 
 @contextlib.contextmanager
@@ -180,20 +181,20 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         table = json.loads(path.read_bytes())
     except json.JSONDecodeError as error:
-        raise RecipeError(Position(str(path), error.lineno, error.colno), f"not JSON: {error.msg}", _MEND) from error
+        raise RecipeError(Position(str(path), error.lineno, error.colno), f"not JSON: {error.msg}", _HINT) from error
     except (OSError, ValueError, RecursionError) as error:
-        raise RecipeError(here, f"the tuning table cannot be read: {error}", _MEND) from error
+        raise RecipeError(here, f"the tuning table cannot be read: {error}", _HINT) from error
 
     if not isinstance(table, dict) or type(table.get("format")) is not int:
-        raise RecipeError(here, 'a tuning table is an object with "format", "gpu", "target" and "entries"', _MEND)
+        raise RecipeError(here, 'a tuning table is an object with "format", "gpu", "target" and "entries"', _HINT)
     if table["format"] != FORMAT:
         raise RecipeError(here, f"the tuning table has format {table['format']}, not {FORMAT}", "Upgrade gemmforge.")
     for key, kind in (("gpu", str), ("target", str), ("entries", list)):
         if not isinstance(table.get(key), kind):
-            raise RecipeError(here, f'the tuning table needs "{key}", a {kind.__name__}', _MEND)
+            raise RecipeError(here, f'the tuning table needs "{key}", a {kind.__name__}', _HINT)
     for number, raw in enumerate(table["entries"], 1):
         if not (isinstance(raw, dict) and isinstance(raw.get("recipe"), str) and isinstance(raw.get("plan"), dict)):
-            raise RecipeError(here, f'entry {number} needs "recipe", a name, and "plan", an object', _MEND)
+            raise RecipeError(here, f'entry {number} needs "recipe", a name, and "plan", an object', _HINT)
     return table
 
 

@@ -78,7 +78,7 @@ def _name(keys: RecipeKeys, tree: Tree) -> str:
             raise Complaint(f"{quote(name)} would be private to its wheel", "Start the name with a letter.")
     except Complaint as complaint:
         if keys.name:
-            raise refuse(tree, ("name",), complaint.problem, complaint.mend) from None
+            raise refuse(tree, ("name",), complaint.problem, complaint.hint) from None
         problem = f"the recipe is named after its file, but {complaint.problem}"
         raise RecipeError(Position(tree.position.file), problem, "Add a `name`, or rename the file.") from None
     return name
@@ -136,7 +136,7 @@ def _inputs(keys: RecipeKeys, groups: Sequence[Group], tree: Tree) -> tuple[Inpu
         try:
             inputs.append(read_input(name, item, groups, keys.problem) if item else Input(name, None))
         except Complaint as complaint:
-            raise refuse(tree, (*path, "shape"), complaint.problem, complaint.mend) from None
+            raise refuse(tree, (*path, "shape"), complaint.problem, complaint.hint) from None
     return tuple(inputs)
 
 

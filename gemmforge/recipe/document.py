@@ -103,23 +103,23 @@ def _yaml_error(lines: Lines, error: yaml.MarkedYAMLError) -> RecipeError:
         tab = Position(lines.file, position.line, line.index("\t") + 1)
         return RecipeError(tab, "this line is indented with a tab", "YAML indents with spaces only.")
     if line.startswith("```"):
-        mend = "Remove the Markdown fences around the recipe."
+        hint = "Remove the Markdown fences around the recipe."
     elif odd := next((char for char in line if not char.isprintable() and char not in "\t\xa0"), None):
-        mend = f"This line holds the invisible character {quote(odd)}. Replace it with a space."
+        hint = f"This line holds the invisible character {quote(odd)}. Replace it with a space."
     elif "simple key" in context:
-        mend = 'Write "key: value", with a space after the colon. Indent the lines of an epilogue under "epilogue: |".'
+        hint = 'Write "key: value", with a space after the colon. Indent the lines of an epilogue under "epilogue: |".'
     elif "mapping values" in problem:
-        mend = 'Check the indentation, and the colon on the line above. Put text that holds ": " in quotes.'
+        hint = 'Check the indentation, and the colon on the line above. Put text that holds ": " in quotes.'
     elif "flow" in context and error.context_mark:
         opened = lines.at(error.context_mark.index)
-        mend = f"Check the commas, and close the bracket at line {opened.line}, column {opened.column}."
+        hint = f"Check the commas, and close the bracket at line {opened.line}, column {opened.column}."
     elif "alias" in problem or "anchor" in context:
-        mend = "Define each &anchor once, before any *alias of it."
+        hint = "Define each &anchor once, before any *alias of it."
     elif "quoted" in context:
-        mend = "Close the quote. In double quotes, write a backslash as \\\\."
+        hint = "Close the quote. In double quotes, write a backslash as \\\\."
     else:
-        mend = "Check the indentation. Put text that starts with punctuation in quotes."
-    return RecipeError(position, f"not valid YAML: {', '.join(filter(None, (context, problem)))[:200]}", mend)
+        hint = "Check the indentation. Put text that starts with punctuation in quotes."
+    return RecipeError(position, f"not valid YAML: {', '.join(filter(None, (context, problem)))[:200]}", hint)
 
 
 class _Expander:

@@ -46,7 +46,7 @@ def recipes_from_text(text: str, file: str = "<text>") -> list[Recipe]:
             if not chosen:
                 raise
             values = ", ".join(f"${variable} = {quote(value)}" for variable, value in chosen.items())
-            raise RecipeError(error.position, f"{error.problem} (with {values})", error.mend) from None
+            raise RecipeError(error.position, f"{error.problem} (with {values})", error.hint) from None
         if tokens * matrix.count > MAX_TOTAL_TOKENS:
             raise matrix.too_large(f"expands to more than {MAX_TOTAL_TOKENS} tokens of epilogue")
         if recipe.name in recipes:
@@ -70,8 +70,8 @@ def find_recipe_files(paths: Iterable[StrPath]) -> list[Path]:
         except OSError as error:
             raise _unreadable(path, error) from None
         if not files:
-            mend = "Name a recipe, or a folder that holds .yaml or .yml files. Subfolders are not searched."
-            raise RecipeError(Position(str(path)), "this folder holds no recipe", mend)
+            hint = "Name a recipe, or a folder that holds .yaml or .yml files. Subfolders are not searched."
+            raise RecipeError(Position(str(path)), "this folder holds no recipe", hint)
         for file in files:
             found.setdefault(os.path.realpath(file), file)
     return list(found.values())
@@ -98,8 +98,8 @@ def _read_text(path: Path) -> str:
 
 
 def _unreadable(path: Path, error: OSError) -> RecipeError:
-    mend = "Name a recipe file that you can read."
+    hint = "Name a recipe file that you can read."
     if isinstance(error, FileNotFoundError) and os.access(path.parent, os.R_OK):
         neighbours = [other.name for other in path.parent.iterdir() if _is_recipe_file(other) and other != path]
-        mend = suggest(path.name, neighbours) if neighbours else "Check the path."
-    return RecipeError(Position(str(path)), f"cannot read this: {error.strerror}", mend)
+        hint = suggest(path.name, neighbours) if neighbours else "Check the path."
+    return RecipeError(Position(str(path)), f"cannot read this: {error.strerror}", hint)

@@ -23,8 +23,8 @@ from .tree import NOTHING, Text, Tree, find, plain, refuse
 
 class UnknownKey(Complaint):
     def __init__(self, key: str, choices: list[str]) -> None:
-        mend = "Put a space after the colon." if ":" in key else suggest(key, choices)
-        super().__init__(f"unknown key {quote(key)}", mend)
+        hint = "Put a space after the colon." if ":" in key else suggest(key, choices)
+        super().__init__(f"unknown key {quote(key)}", hint)
         self.key = key
 
 
@@ -161,17 +161,17 @@ def validate(tree: Tree) -> RecipeKeys:
 def _locate(tree: Tree, details: ErrorDetails) -> RecipeError:
     path, complaint = details["loc"], details.get("ctx", {}).get("error")
     if isinstance(complaint, UnknownKey):
-        return RecipeError(find(tree, (*path, complaint.key))[0], complaint.problem, complaint.mend)
+        return RecipeError(find(tree, (*path, complaint.key))[0], complaint.problem, complaint.hint)
     if not isinstance(complaint, Complaint):
         wanted = "a list" if details["type"] == "list_type" else "a mapping"
         example = _EXAMPLES.get(str(path[-1]), "...")
         complaint = Complaint(f"{path[-1]} must be {wanted}", f"Write it as in `{path[-1]}: {example}`.")
     key, value = find(tree, path)
     if path[-1:] == ("[key]",):
-        return RecipeError(key, complaint.problem, complaint.mend)
+        return RecipeError(key, complaint.problem, complaint.hint)
     if isinstance(value, Text) and "$" in value.value:
         return refuse(tree, path, complaint.problem, "$name stands for a value only where `matrix` declares that name.")
-    return refuse(tree, path, complaint.problem, complaint.mend)
+    return refuse(tree, path, complaint.problem, complaint.hint)
 
 
 _EXAMPLES = {

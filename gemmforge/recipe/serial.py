@@ -23,7 +23,7 @@ _NODES: dict[str, type[ir.Node]] = {
     "pointwise": ir.Pointwise,
     "cast": ir.Cast,
     "reduce": ir.Reduce,
-    "spread": ir.Spread,
+    "spread": ir.Broadcast,
     "split": ir.Split,
     "join": ir.Join,
 }

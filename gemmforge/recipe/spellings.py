@@ -25,10 +25,10 @@ _MATRIX_VALUE = {"type": "string", "pattern": r"\$"}
 class Complaint(ValueError):
     """A fault in one value. The loader adds the position."""
 
-    def __init__(self, problem: str, mend: str) -> None:
+    def __init__(self, problem: str, hint: str) -> None:
         super().__init__(problem)
         self.problem = problem
-        self.mend = mend
+        self.hint = hint
 
 
 @dataclass(frozen=True, eq=False)

@@ -63,10 +63,10 @@ def find(tree: Tree, path: Path) -> tuple[Position, Tree]:
     return key, tree
 
 
-def refuse(tree: Tree, path: Path, problem: str, mend: str) -> RecipeError:
+def refuse(tree: Tree, path: Path, problem: str, hint: str) -> RecipeError:
     """An error at the value that a path leads to. A mapping is named by its key, since it may start a line lower."""
     key, value = find(tree, path)
-    return RecipeError(key if isinstance(value, Entries) else value.position, problem, mend)
+    return RecipeError(key if isinstance(value, Entries) else value.position, problem, hint)
 
 
 def key_positions(tree: Tree, prefix: str = "") -> dict[str, Position]:

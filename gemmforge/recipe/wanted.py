@@ -49,16 +49,16 @@ def _pairs(tree: Tree) -> list[tuple[Tree, Tree | None]]:
 
 def _backends(target: Target, tree: Tree) -> dict[Backend, Position]:
     backends: dict[Backend, Position] = {}
-    mend = f"Use {' or '.join(target.backends)}."
+    hint = f"Use {' or '.join(target.backends)}."
     for item in _items(tree):
         backend = _read(BACKEND, item)
         if backend not in target.backends:
             raise RecipeError(
-                item.position, f"{backend} cannot build for {target}, an {target.vendor.upper()} GPU", mend
+                item.position, f"{backend} cannot build for {target}, an {target.vendor.upper()} GPU", hint
             )
         backends.setdefault(backend, item.position)
     if not backends:
-        raise RecipeError(tree.position, f"{target} has no backend", mend)
+        raise RecipeError(tree.position, f"{target} has no backend", hint)
     return backends
 
 
@@ -67,5 +67,5 @@ def _read(spelled: Spelled, tree: Tree) -> Any:
         return spelled.validate(plain(tree))
     except Complaint as complaint:
         listed = isinstance(tree, Text) and "," in tree.value
-        mend = "Put a list in square brackets." if listed else complaint.mend
-        raise RecipeError(tree.position, complaint.problem, mend) from None
+        hint = "Put a list in square brackets." if listed else complaint.hint
+        raise RecipeError(tree.position, complaint.problem, hint) from None

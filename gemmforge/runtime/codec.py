@@ -9,22 +9,33 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
+def key_of(field: dataclasses.Field[Any]) -> str:
+    """What a field is stored under. A field that is renamed keeps its released key, in its metadata."""
+    return field.metadata.get("key", field.name)
+
+
 def encode(value: Any) -> Any:
     """Every field is written, defaults too, so that a stored value never changes its meaning."""
     if dataclasses.is_dataclass(value):
-        return {field.name: encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {key_of(field): encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
     return [encode(item) for item in value] if isinstance(value, tuple) else value
 
 
 def decode(kind: type[T], data: Mapping[str, Any]) -> T:
     nested = _nested_classes(typing.cast(type, kind))
-    return kind(**{name: _decode_field(nested.get(name), value) for name, value in data.items()})
+    names = _names_by_key(typing.cast(type, kind))
+    return kind(**{names[key]: _decode_field(nested.get(names[key]), value) for key, value in data.items()})
 
 
 def _decode_field(kind: type | None, value: Any) -> Any:
     if isinstance(value, list):
         return tuple([_decode_field(kind, item) for item in value])
     return value if kind is None or value is None else decode(kind, value)
+
+
+@functools.cache
+def _names_by_key(kind: type) -> dict[str, str]:
+    return {key_of(field): field.name for field in dataclasses.fields(kind)}
 
 
 @functools.cache

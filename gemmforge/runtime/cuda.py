@@ -137,7 +137,7 @@ class _CudaLaunch(DriverLaunch):
         attributes: dict[int, tuple[int, ...]] = {}
         if grid.cluster > 1:
             attributes[_CLUSTER_DIMENSION] = (grid.cluster, 1, 1)
-        if launch.dependent and device.version >= _FIRST_DRIVER_TO_CAPTURE_DEPENDENT_LAUNCHES:
+        if launch.pdl and device.version >= _FIRST_DRIVER_TO_CAPTURE_DEPENDENT_LAUNCHES:
             attributes[_PROGRAMMATIC_STREAM_SERIALIZATION] = (1,)
         self._config = _config(launch, grid.blocks, attributes)
         self._arguments = (byref(self._config), self._kernel, self._parameters, None)

@@ -64,7 +64,7 @@ def estimate(launch: Launch, work: Work, slots: int, splits: int) -> float:
     tiles = _likely_tiles(launch, work)
     waves = ceil_div(tiles, slots)
     steps = ceil_div(work.k // work.e if work.problem == "ragged_k" else work.k, launch.tile[2])
-    turns = ceil_div(tiles, max(1, slots // cost.neighbours))
+    turns = ceil_div(tiles, max(1, slots // cost.ctas_per_sm))
     compute = turns * ceil_div(steps, splits) * max(cost.step, _load(launch, work, waves))
     l2 = tiles * launch.cluster[0] * launch.cluster[1] * steps * cost.step_bytes / _L2_BYTES_PER_NS
     dram = cost.element_bytes * _operand_elements(work) / _DRAM_BYTES_PER_NS

@@ -1,7 +1,7 @@
 """The launch description: all that the runtime knows of a binary, whichever compiler made it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .codec import decode, encode
@@ -80,7 +80,7 @@ class Cost:
     split: float = 0.0  # summing a tile that was split along K
     load: float = 0.0  # bringing one step's operands into one block
     missing_row: float = 0.0  # what each row of a tile past M adds to that; negative where such rows are skipped
-    neighbours: int = 1  # blocks that fit on one processor, and then share its speed
+    ctas_per_sm: int = field(default=1, metadata={"key": "neighbours"})  # which share its throughput
     element_bytes: float = 2.0  # of `b` in memory, with its share of the scales
 
 
@@ -94,7 +94,7 @@ class Launch:
     cluster: tuple[int, int] = (1, 1)  # blocks that work side by side, along M and N
     persistent: bool = True  # blocks loop over tiles, so any grid gives the same result
     most_splits: int = 1  # the blocks of a cluster may share one tile's K instead
-    dependent: bool = False  # waits for the previous kernel itself, so it may start early
+    pdl: bool = field(default=False, metadata={"key": "dependent"})  # it may start before the previous kernel ends
     cost: Cost = Cost()
     # The compiler settles these.
     entry: str = ""

@@ -17,10 +17,10 @@ def simulated_function(recipe: Recipe, plans: Target | Plan | Sequence[Plan]) ->
     """A function with the wheel's signature, on CPU tensors. A target stands for its default Gluon plans."""
     # Imported here, so that source which is already rendered runs without the planner.
     from ..backends.render import render
-    from ..plan.candidates import default_slots
+    from ..plan.candidates import fallback_chains
 
     if isinstance(plans, Target):
-        plans = [slot[0] for slot in default_slots(recipe, plans, "gluon")]
+        plans = [chain[0] for chain in fallback_chains(recipe, plans, "gluon")]
     plans = [plans] if isinstance(plans, Plan) else plans
     if any(plan.backend != "gluon" for plan in plans):
         raise ValueError("only Gluon kernels can be simulated")

@@ -80,7 +80,7 @@ def _around(size: Size, trial: Trial) -> dict[str, list[int]]:
     """The sizes that a timing speaks for. With few waves they end at its last tile: one more may start a wave."""
     launch, problem = trial.built.launch, trial.built.recipe.problem
     unlimited = geometry(launch, work_of(trial.built.recipe, size), lambda _: 2**62, trial.splits)
-    roomy = unlimited.blocks >= _MANY_WAVES * trial.built.plan.target.processors
+    roomy = unlimited.blocks >= _MANY_WAVES * trial.built.plan.target.sms
     box = {"k": [math.ceil(size.k / 1.5), int(size.k * 1.5)]}
     for axis, tile, cluster in zip("mn", launch.tile, launch.cluster, strict=False):
         length, step = getattr(size, axis), tile * cluster

@@ -75,7 +75,7 @@ def plan_searches(kernels: Sequence[Built], count: int, options: Options) -> lis
 
 def estimates(built: Built, size: Size) -> dict[int, float]:
     """Nanoseconds on a typical card, by the number of ways that K is split, fastest first."""
-    work, processors = work_of(built.recipe, size), built.plan.target.processors
+    work, processors = work_of(built.recipe, size), built.plan.target.sms
     most = max(1, min(built.launch.most_splits, ceil_div(size.k, built.launch.tile[2])))
     grids = {ways: geometry(built.launch, work, lambda each: processors // each, ways) for ways in range(1, most + 1)}
     return dict(sorted(((ways, grid.nanoseconds) for ways, grid in grids.items()), key=lambda pair: pair[1]))
@@ -86,8 +86,8 @@ def _defaults(present: Sequence[Built]) -> list[Built]:
 
     recipe, target = present[0].recipe, present[0].plan.target
     backends = {built.plan.backend for built in present}
-    slots = [slot for backend in backends for slot in candidates.default_slots(recipe, target, backend)]
-    plans = {plan for slot in slots for plan in slot}
+    chains = [chain for backend in backends for chain in candidates.fallback_chains(recipe, target, backend)]
+    plans = {plan for chain in chains for plan in chain}
     return [built for built in present if built.plan in plans]
 
 

@@ -9,9 +9,9 @@ import pytest
 
 from gemmforge.build import toolchain
 from gemmforge.build.options import Options
-from gemmforge.build.pipeline import Slot, fill
+from gemmforge.build.pipeline import FallbackChain, fill
 from gemmforge.build.store import Built
-from gemmforge.plan.candidates import default_slots
+from gemmforge.plan.candidates import fallback_chains
 from gemmforge.plan.plan import Plan
 from gemmforge.recipe.load import find_recipe_files, load_recipes
 from gemmforge.targets import BACKENDS, TARGETS
@@ -22,16 +22,16 @@ SAMPLES = find_recipe_files([Path(__file__).parents[1] / "recipes" / "good"])
 
 
 def compiled(recipe, plans, folder):
-    [built] = fill([Slot(recipe, plans)], Options(folder, jobs=1))
+    [built] = fill([FallbackChain(recipe, plans)], Options(folder, jobs=1))
     assert isinstance(built, Built), str(built)
     return built
 
 
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.stem)
 def test_a_sample_recipe_builds(path, tmp_path):
-    """One slot of each, and the backends by turns. test_source.py renders the others."""
+    """One chain of each, and the backends by turns. test_source.py renders the others."""
     recipe, turn = load_recipes(path)[-1], SAMPLES.index(path)
-    built = compiled(recipe, default_slots(recipe, HOPPER, BACKENDS[turn % 2])[-1 - turn % 3], tmp_path)
+    built = compiled(recipe, fallback_chains(recipe, HOPPER, BACKENDS[turn % 2])[-1 - turn % 3], tmp_path)
     assert built.image.startswith(b"\x7fELF") and not built.resources["spilled_bytes"]
 
 
@@ -42,7 +42,7 @@ def test_contiguous_reads_are_wide_loads(backend, tmp_path):
         "out = acc + along[col(acc) % 64] + strided[3 * col(acc)] + shared[col(acc) // 8]",
         inputs={"along": tensor("f32", 64), "strided": tensor("bf16", "any"), "shared": tensor("i8", "any")},
     )
-    built = compiled(recipe, (Plan(HOPPER, backend, 64, 32, 64, 2, 4, slice_n=32, prefetch=0, buffers=1),), tmp_path)
+    built = compiled(recipe, (Plan(HOPPER, backend, 64, 32, 64, 2, 4, subtile_n=32, prefetch=0, buffers=1),), tmp_path)
     listing = subprocess.check_output([toolchain.nvidia_tool("nvdisasm"), "--no-dataflow", built.binary], text=True)
     widths = Counter(re.findall(r"\bLDG\.E(?:\.[US]?(\d+))?", listing))
     # A thread holds 4 pairs of columns: one load for each pair of `along`, and for each element of `strided`.

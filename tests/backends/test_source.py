@@ -11,7 +11,7 @@ import pytest
 from gemmforge.backends.render import render
 from gemmforge.errors import RecipeError, Unsupported
 from gemmforge.paths import PACKAGE
-from gemmforge.plan.candidates import default_slots
+from gemmforge.plan.candidates import fallback_chains
 from gemmforge.recipe.load import find_recipe_files, load_recipes
 from gemmforge.targets import BACKENDS, TARGETS
 from tests.support.handwritten import catalogue
@@ -24,16 +24,16 @@ each_skeleton = pytest.mark.parametrize(("target", "backend"), PLACES, ids=str)
 
 
 def sources(target, backend):
-    """On Hopper, the catalogue and the samples; elsewhere a third of them. Each takes the next of its slots."""
+    """On Hopper, the catalogue and the samples; elsewhere a third of them. Each takes the next of its chains."""
     samples = find_recipe_files([Path(__file__).parents[1] / "recipes" / "good"])
     recipes = [*catalogue(), *(recipe for path in samples for recipe in load_recipes(path))]
     for turn, recipe in enumerate(recipes if target == HOPPER else recipes[PLACES.index((target, backend)) % 3 :: 3]):
         try:
-            slots = default_slots(recipe, target, backend)
+            chains = fallback_chains(recipe, target, backend)
         except Unsupported:
             assert recipe.b.dtype.bits < 16 or recipe.b.transform != "none" or recipe.problem != "dense"
             continue
-        yield f"{recipe.name}_{turn}", render(recipe, slots[turn % len(slots)][0]).text
+        yield f"{recipe.name}_{turn}", render(recipe, chains[turn % len(chains)][0]).text
 
 
 @each_skeleton
@@ -81,7 +81,7 @@ def skeleton_of(text):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_users_names_never_collide_with_generated_code(backend):
     """Each name that the generated code uses is given to a value, an input or an output. The program stays the same."""
-    plan = default_slots(using(), HOPPER, backend)[0][0]
+    plan = fallback_chains(using(), HOPPER, backend)[0][0]
     plain = render(using(), plan)
     wanted, tree = skeleton_of(plain.text), ast.parse(plain.text)
     [epilogue] = [node for node in tree.body if getattr(node, "name", "") == "epilogue"]
@@ -103,7 +103,7 @@ def test_users_names_never_collide_with_generated_code(backend):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_doc_stays_a_comment(backend):
     doc = '""" {{ 6 * 7 }} {% raw %} <script>\nimport os\r__import__("os")\u2028x = 1 \\\n-*- coding: utf-7 -*-'
-    plan = default_slots(using(), HOPPER, backend)[0][0]
+    plan = fallback_chains(using(), HOPPER, backend)[0][0]
     text = render(using(doc=doc), plan).text
     assert "{{ 6 * 7 }}" in text
     assert ast.dump(ast.parse(text.encode())) == ast.dump(ast.parse(render(using(), plan).text))
@@ -112,7 +112,7 @@ def test_a_doc_stays_a_comment(backend):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_the_epilogue_is_printed_in_the_users_names(backend):
     recipe = using("logit", "bias", "temperature", "share")
-    text = render(recipe, default_slots(recipe, HOPPER, backend)[0][0]).text
+    text = render(recipe, fallback_chains(recipe, HOPPER, backend)[0][0]).text
     [epilogue] = [node for node in ast.parse(text).body if getattr(node, "name", "") == "epilogue"]
     assigned = {node.targets[0].id for node in epilogue.body if isinstance(getattr(node, "targets", [0])[0], ast.Name)}
     assert {"logit", "bias", "share"} <= assigned

@@ -97,7 +97,7 @@ def test_a_plan_that_fails_a_gate_gives_way_and_is_remembered(tmp_path, options)
     assert logs == {path: path.read_text() for path in logs}  # each names the process that wrote it
 
 
-def test_a_slot_fails_with_the_reason_of_each_plan(tmp_path, options):
+def test_a_chain_fails_with_the_reason_of_each_plan(tmp_path, options):
     recipes = [make_recipe(tmp_path, doc="spill always"), make_recipe(tmp_path, "sound")]
     for _ in range(2):
         outcome = build(recipes, backends=["gluon"], options=options)
@@ -107,7 +107,7 @@ def test_a_slot_fails_with_the_reason_of_each_plan(tmp_path, options):
 
 def test_a_last_resort_is_noted(tmp_path, options, fake_toolchain, monkeypatch):
     resort = Plan(HOPPER, "gluon", 128, 256, 64, 3, 4, may_spill=True)
-    monkeypatch.setattr("gemmforge.plan.candidates.default_slots", lambda *_: [(resort,)])
+    monkeypatch.setattr("gemmforge.plan.candidates.fallback_chains", lambda *_: [(resort,)])
     notes = build([make_recipe(tmp_path, doc="spill always")], backends=["gluon"], options=options).notes
     assert notes == ["gemm sm_90a gluon 128x256x64_s3 may be slow: it spills 64 bytes of registers a thread"]
 
@@ -262,7 +262,7 @@ def test_pruning_keeps_what_a_host_without_compilers_needs(tmp_path, options, fa
 
 
 def test_a_build_with_no_change_grows_in_step_with_the_job(tmp_path, options, fake_toolchain):
-    fake_toolchain.extra_slots = 4
+    fake_toolchain.extra_chains = 4
     recipes = [make_recipe(tmp_path, f"r{number}") for number in range(4)]
     assert len(fresh(build(recipes, options=options))) == 48
     start = time.process_time()

@@ -66,7 +66,7 @@ def test_a_worker_that_cannot_time_a_search_says_why_and_logs_nothing(tmp_path, 
 
 def test_a_worker_with_other_software_refuses_the_job(tmp_path, fake_toolchain):
     recipe = make_recipe(tmp_path)
-    plan = fake_toolchain.default_slots(recipe, TARGETS["sm_90a"], "gluon")[0][0]
+    plan = fake_toolchain.fallback_chains(recipe, TARGETS["sm_90a"], "gluon")[0][0]
     version = toolchain.compiler_version("gluon")
     job = Job(fake_toolchain.render(recipe, plan), plan, toolchain.DRIVER, toolchain.driver_digest(), version, Limits())
     assert run_job(job).product

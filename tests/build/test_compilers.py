@@ -7,11 +7,11 @@ import pytest
 from gemmforge.build import toolchain, worker
 from gemmforge.build.builder import build_plans
 from gemmforge.build.options import Options
-from gemmforge.build.pipeline import Slot, fill
+from gemmforge.build.pipeline import FallbackChain, fill
 from gemmforge.build.select import select
 from gemmforge.build.store import Built
 from gemmforge.paths import RECIPES
-from gemmforge.plan.candidates import default_slots
+from gemmforge.plan.candidates import fallback_chains
 from gemmforge.recipe.load import load_recipe
 from gemmforge.targets import BACKENDS, TARGETS
 from tests.support.fake_toolchain import make_recipe
@@ -45,7 +45,7 @@ def test_block_scales_leave_the_large_mma_sync_tile_in_registers(tmp_path, name,
     if not toolchain.compiler_version("gluon"):
         pytest.skip(f"needs {toolchain.COMPILERS['gluon'].requirement}")
     recipe = load_recipe(RECIPES / f"{name}.yaml")
-    large = default_slots(recipe, TARGETS[target], "gluon")[0]
-    [built] = fill([Slot(recipe, large)], Options(tmp_path))
+    large = fallback_chains(recipe, TARGETS[target], "gluon")[0]
+    [built] = fill([FallbackChain(recipe, large)], Options(tmp_path))
     assert isinstance(built, Built), str(built)
     assert (built.plan.tile_m, built.plan.tile_n, built.resources["spilled_bytes"]) == (128, 128, 0)

@@ -1,6 +1,6 @@
 import pytest
 
-from gemmforge.build.select import select, select_all, slots_of
+from gemmforge.build.select import chains_of, select, select_all
 from gemmforge.errors import Unsupported
 from gemmforge.targets import TARGETS
 from tests.support.fake_toolchain import make_recipe
@@ -74,7 +74,7 @@ def test_a_target_that_the_recipe_lacks_is_refused_with_those_it_has(chosen):
 
 def test_among_several_recipes_one_that_lacks_the_target_is_only_noted(tmp_path, fake_toolchain):
     recipes = [make_recipe(tmp_path, "anywhere"), make_recipe(tmp_path, "ampere", targets="[sm_80]")]
-    anywhere, ampere = select_all(recipes, [TARGETS["gfx950"]], [], slots_of)
+    anywhere, ampere = select_all(recipes, [TARGETS["gfx950"]], [], chains_of)
     assert anywhere.served
     assert not ampere.served
     assert ampere.notes == ["ampere: left out for gfx950, which is not among its targets"]

@@ -39,8 +39,8 @@ def test_the_local_gpu_checks_every_time_and_the_simulator_once(run, tmp_path, f
 def test_a_real_kernel_gains_evidence_that_later_builds_report(run, tmp_path, monkeypatch):
     from gemmforge.plan import candidates
 
-    every_slot = candidates.default_slots
-    monkeypatch.setattr(candidates, "default_slots", lambda *arguments: every_slot(*arguments)[-1:])
+    every_chain = candidates.fallback_chains
+    monkeypatch.setattr(candidates, "fallback_chains", lambda *arguments: every_chain(*arguments)[-1:])
     arguments = (write_recipe(tmp_path), "--target", "sm_90a", "--backend", "gluon", "--json")
     [verified] = json.loads(run("verify", *arguments).stdout)["kernels"]
     [built] = json.loads(run("build", *arguments).stdout)["kernels"]

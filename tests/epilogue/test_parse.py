@@ -27,7 +27,7 @@ def show(node):
             name = node.dtype.name
         case ir.Reduce():
             name = f"{node.op}_{node.group.axis}{node.group.size}"
-        case ir.Spread():
+        case ir.Broadcast():
             name = f"spread_{node.axis}{node.times}"
         case ir.Split():
             name = f"member{node.member}"

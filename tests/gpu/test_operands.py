@@ -9,12 +9,12 @@ from torch.nn.functional import silu
 from gemmforge.build.options import Options
 from gemmforge.build.pipeline import fill
 from gemmforge.build.store import Built
-from gemmforge.plan.candidates import default_slots
+from gemmforge.plan.candidates import fallback_chains
 from gemmforge.targets import DEFAULT_TARGET
 from gemmforge.verify.run import verify_kernels
 from tests.support.machines import assert_exact, everywhere, product
 from tests.support.operand_recipes import operand_recipes
-from tests.support.prebuilt import OUT, operand_slots
+from tests.support.prebuilt import OUT, operand_chains
 
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0, -0.5, -1, -1.5, -2, -3, -4, -6], dtype=torch.float64)
 # Each row starts one byte later, so that every byte meets every lane and register.
@@ -26,7 +26,7 @@ NIBBLES = torch.stack([BYTES % 16, BYTES // 16], -1).flatten(1).long()
 def results():
     """All are verified at once, since that spreads them over processes."""
     options = Options(OUT / "tests")
-    results = fill(operand_slots(), options)
+    results = fill(operand_chains(), options)
     return results + verify_kernels([result for result in results if isinstance(result, Built)], options)
 
 
@@ -43,7 +43,7 @@ def test_in_the_simulator(name):
     from tests.support.simulated import assert_simulates
 
     recipe = operand_recipes()[name]
-    plan = default_slots(recipe, DEFAULT_TARGET, "gluon")[-1][0]
+    plan = fallback_chains(recipe, DEFAULT_TARGET, "gluon")[-1][0]
     assert_simulates(recipe, plan)
 
 

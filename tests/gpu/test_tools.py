@@ -11,14 +11,14 @@ from tests.gpu.sanitize import PLANTED, is_exit_handshake, run_tool
 from tests.gpu.soak import soak
 from tests.support.inline import inline
 from tests.support.oracle_device import OracleDevice, oracle_function
-from tests.support.samples import random_slot
+from tests.support.samples import random_chain
 
 CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize("seed", [0, 23])
 def test_the_soak_passes_a_right_kernel(seed):
-    recipe = random_slot(seed, DEFAULT_TARGET, "gluon").recipe
+    recipe = random_chain(seed, DEFAULT_TARGET, "gluon").recipe
     counts, faults = soak(recipe, oracle_function(recipe), 30, random.Random(seed), CPU)
     assert counts["launches"] >= 30 and counts["elements"] and not faults
 

@@ -14,7 +14,7 @@ import torch
 from click.testing import CliRunner
 
 from gemmforge.cli import main
-from gemmforge.plan.candidates import admit, blueprint
+from gemmforge.plan.candidates import admit, kernel_spec
 from gemmforge.plan.tables import read_tuning
 from gemmforge.recipe.load import load_recipes
 from gemmforge.targets import TARGETS
@@ -113,4 +113,4 @@ def test_the_pinned_plan_of_the_tuning_page(tmp_path):
     (tmp_path / "tuning" / "h100.json").write_text(*blocks("tuning.md", "json"))
     [recipe] = load_recipes(Path(shutil.copy(ROOT / "recipes" / "linear.yaml", tmp_path)))
     [entry] = read_tuning(recipe, TARGETS["sm_90a"], admit).entries
-    assert blueprint(recipe, entry.plan).launch.most_splits >= entry.ranges[0].splits == 2
+    assert kernel_spec(recipe, entry.plan).launch.most_splits >= entry.ranges[0].splits == 2

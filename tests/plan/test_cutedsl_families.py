@@ -11,7 +11,7 @@ from gemmforge.build.builder import build_plans
 from gemmforge.build.options import Options
 from gemmforge.build.store import Built
 from gemmforge.errors import Unsupported
-from gemmforge.plan.candidates import admit, blueprint, default_slots, require
+from gemmforge.plan.candidates import admit, fallback_chains, kernel_spec, require
 from gemmforge.targets import TARGETS
 from tests.support.cutedsl_families import CASES, recipe_named
 from tests.support.handwritten import catalogue
@@ -22,7 +22,7 @@ ONE_OF_EACH = [TARGETS["sm_89"], TARGETS["sm_100a"]]
 
 
 def first_plan(recipe, target):
-    return default_slots(recipe, target, "cutedsl")[0][0]
+    return fallback_chains(recipe, target, "cutedsl")[0][0]
 
 
 def compiled(tmp_path, name, target):
@@ -45,7 +45,7 @@ def test_tcgen05_passes_the_gates(tmp_path):
     assert "sm=110a" in dump.stdout
 
     # A warp that asks for more registers than the others have given up waits for ever.
-    facts = blueprint(built.recipe, built.plan).facts
+    facts = kernel_spec(built.recipe, built.plan).facts
     asked = facts.team_registers * facts.warps + facts.helper_registers * facts.helpers
     assert facts.team_registers and asked <= built.resources["registers"] * built.launch.threads // 32
 
@@ -61,10 +61,10 @@ def test_the_catalogue_is_served_but_for_operands_that_the_instruction_cannot_ta
                 require(recipe, target, "cutedsl")
 
 
-@pytest.mark.parametrize(("target", "name", "slot"), [case for case in CASES if "random" not in case[1]][::3])
-def test_rendered_source_uses_no_undefined_name(target, name, slot):
+@pytest.mark.parametrize(("target", "name", "chain"), [case for case in CASES if "random" not in case[1]][::3])
+def test_rendered_source_uses_no_undefined_name(target, name, chain):
     recipe = recipe_named(name)
-    text = render(recipe, default_slots(recipe, TARGETS[target], "cutedsl")[slot][0]).text
+    text = render(recipe, fallback_chains(recipe, TARGETS[target], "cutedsl")[chain][0]).text
     ruff = pytest.importorskip("ruff.__main__").find_ruff_bin()
     done = subprocess.run([ruff, "check", "--isolated", "--select=F", "-"], input=text, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
@@ -74,7 +74,7 @@ def test_rendered_source_uses_no_undefined_name(target, name, slot):
 @pytest.mark.parametrize("size", [96, 160, 192, 224])
 def test_groups_along_n_need_not_be_powers_of_two(target, size):
     recipe = inline("out = acc - amax(acc, g)", groups={"g": group("n", size)})
-    assert first_plan(recipe, target).slice_n % size == 0
+    assert first_plan(recipe, target).subtile_n % size == 0
 
 
 @pytest.mark.parametrize(
@@ -88,17 +88,17 @@ def test_groups_along_n_need_not_be_powers_of_two(target, size):
 )
 def test_what_is_not_served_is_refused_with_the_reason(target, keys, reason):
     with pytest.raises(Unsupported, match=reason):
-        default_slots(inline(**keys), TARGETS[target], "cutedsl")
+        fallback_chains(inline(**keys), TARGETS[target], "cutedsl")
 
 
 @pytest.mark.parametrize("target", ONE_OF_EACH, ids=str)
 @pytest.mark.parametrize(
     "change",
     [
-        *({field: 0} for field in ("tile_m", "tile_n", "tile_k", "stages", "warps", "slice_n", "band")),
-        *({field: 2} for field in ("teams", "cluster_m", "cluster_n")),
-        *({field: 24} for field in ("tile_m", "tile_n", "tile_k", "stages", "slice_n", "slice_m", "prefetch")),
-        *({field: True} for field in ("swap", "split_k")),
+        *({field: 0} for field in ("tile_m", "tile_n", "tile_k", "stages", "warps", "subtile_n", "group_m")),
+        *({field: 2} for field in ("consumers", "cluster_m", "cluster_n")),
+        *({field: 24} for field in ("tile_m", "tile_n", "tile_k", "stages", "subtile_n", "subtile_m", "prefetch")),
+        *({field: True} for field in ("swap_ab", "split_k")),
         {"buffers": -1},
         {"tile_n": 512},
     ],

@@ -7,7 +7,7 @@ import torch
 
 from gemmforge.errors import Unsupported
 from gemmforge.oracle import reference_function
-from gemmforge.plan.candidates import admit, blueprint, default_slots, require
+from gemmforge.plan.candidates import admit, fallback_chains, kernel_spec, require
 from gemmforge.recipe.model import Size
 from gemmforge.runtime.views import SlowPathWarning
 from gemmforge.simulator import simulated_function
@@ -60,14 +60,14 @@ def test_the_catalogue_is_served_but_for_missing_instructions(name):
 def test_the_largest_groups_are_served(target):
     groups = {"across": group("n", 256), "down": group("m", 128)}
     recipe = inline("out = acc - amax(acc, across) + sum(acc, down)", groups=groups)
-    [plans] = default_slots(recipe, TARGETS[target], "gluon")
-    assert (plans[0].tile_m, plans[0].slice_n) == (128, 256)
+    [plans] = fallback_chains(recipe, TARGETS[target], "gluon")
+    assert (plans[0].tile_m, plans[0].subtile_n) == (128, 256)
 
 
 def test_a_long_epilogue_on_gfx1250_gets_the_warps_that_compile_quickly():
     assert plans_of("gfx1250", "linear", NARROW)[0].warps == 4
     recipe = inline("out = (abs(acc) + 0.5) ** tanh(acc) + sin(acc) + cos(acc)", **ROUTED)
-    plan = default_slots(recipe, TARGETS["gfx1250"], "gluon")[NARROW][0]
+    plan = fallback_chains(recipe, TARGETS["gfx1250"], "gluon")[NARROW][0]
     assert (plan.tile_m, plan.warps) == (32, 8)
     assert_simulates(recipe, plan)
 
@@ -85,7 +85,7 @@ def test_a_long_epilogue_on_gfx1250_gets_the_warps_that_compile_quickly():
     ],
 )
 def test_scaled_instructions_are_used_where_the_formats_allow(target, name, scaling):
-    assert blueprint(recipe_named(name), plans_of(target, name, WIDE)[0]).facts.product.scaling == scaling
+    assert kernel_spec(recipe_named(name), plans_of(target, name, WIDE)[0]).facts.product.scaling == scaling
 
 
 @pytest.mark.parametrize(
@@ -102,13 +102,21 @@ def test_scaled_instructions_are_used_where_the_formats_allow(target, name, scal
 )
 def test_a_refusal_gives_its_reason(target, keys, reason):
     with pytest.raises(Unsupported, match=reason):
-        default_slots(inline(**keys), TARGETS[target], "gluon")
+        fallback_chains(inline(**keys), TARGETS[target], "gluon")
 
 
 @pytest.mark.parametrize("target", SKELETONS)
 @pytest.mark.parametrize(
     "change",
-    [{"tile_m": 96}, {"tile_n": 0}, {"stages": 1}, {"warps": 3}, {"slice_n": 512}, {"split_k": True}, {"slice_m": 8}],
+    [
+        {"tile_m": 96},
+        {"tile_n": 0},
+        {"stages": 1},
+        {"warps": 3},
+        {"subtile_n": 512},
+        {"split_k": True},
+        {"subtile_m": 8},
+    ],
     ids=str,
 )
 def test_a_pinned_plan_that_cannot_work_is_refused(target, change):
@@ -125,7 +133,7 @@ def test_offsets_and_indices_out_of_range_stay_inside_the_tensors(target):
         arguments[key] = torch.randperm(150, generator=torch.Generator().manual_seed(first))
         arguments[key][40 + first : 140 : 20] = torch.tensor([-1, 150, -(2**31), 2**32, 2**63 - 1])
     result, wanted = torch.full((2, 150, 40), 0.5)
-    simulated_function(recipe, default_slots(recipe, TARGETS[target], "gluon")[NARROW][0])(**arguments, out=result)
+    simulated_function(recipe, fallback_chains(recipe, TARGETS[target], "gluon")[NARROW][0])(**arguments, out=result)
     reference_function(recipe)(**arguments, out=wanted)
     assert torch.equal(result, wanted)
 

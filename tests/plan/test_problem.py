@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from gemmforge.errors import Unsupported
-from gemmforge.plan.candidates import admit, blueprint, candidates, default_slots, estimated_nanoseconds
+from gemmforge.plan.candidates import admit, candidates, estimated_nanoseconds, fallback_chains, kernel_spec
 from gemmforge.recipe.model import Size
 from gemmforge.runtime.dispatch import Work, geometry
 from gemmforge.runtime.views import SlowPathWarning
@@ -22,12 +22,12 @@ HOPPER = TARGETS["sm_90a"]
 
 
 def defaults(recipe, backend="gluon"):
-    return [slot[0] for slot in default_slots(recipe, HOPPER, backend)]
+    return [chain[0] for chain in fallback_chains(recipe, HOPPER, backend)]
 
 
 @pytest.mark.parametrize("kind", ["batched", "ragged_m", "ragged_k", "all"])
-@pytest.mark.parametrize("slot", [0, 1, -1], ids=["wide", "taking turns", "swapped"])
-def test_inputs_per_expert_with_several_outputs(kind, slot):
+@pytest.mark.parametrize("chain", [0, 1, -1], ids=["wide", "taking turns", "swapped"])
+def test_inputs_per_expert_with_several_outputs(kind, chain):
     recipe = inline(
         "gate, up = split(acc + bias, pair); y = relu(gate) * up + skip; peak = amax(y, block); out = y + row(y)",
         inputs={"bias": tensor("f32", "e", "n"), "skip": tensor("bf16", "m", "n/2")},
@@ -35,7 +35,7 @@ def test_inputs_per_expert_with_several_outputs(kind, slot):
         outputs={"out": "bf16", "peak": "f32"},
         **PROBLEMS[kind],
     )
-    assert_simulates(recipe, defaults(recipe)[slot])
+    assert_simulates(recipe, defaults(recipe)[chain])
 
 
 @pytest.mark.parametrize(("seed", "kind"), list(enumerate(PROBLEMS, 100)))
@@ -75,7 +75,7 @@ def test_the_tile_follows_the_rows_of_an_expert(backend, rows_each, tile_rows):
 @pytest.mark.parametrize(("rows", "experts"), [(5, 256), (17 * 40, 40), (100, 1)])
 def test_a_grid_that_splits_k_has_a_cluster_for_every_tile_of_any_routing(rows, experts):
     recipe = inline(problem="ragged_m")
-    launch = blueprint(recipe, defaults(recipe, "cutedsl")[-1]).launch
+    launch = kernel_spec(recipe, defaults(recipe, "cutedsl")[-1]).launch
     grid = geometry(launch, Work(rows, launch.tile[1], 4096, experts, "ragged_m"), lambda _: 1, splits=2)
     singles = min(rows, experts) - 1  # the worst routing gives one row to each expert but the last
     assert grid.blocks // grid.cluster >= singles + -(-(rows - singles) // launch.tile[0])
@@ -88,6 +88,6 @@ def test_a_grid_that_splits_k_has_a_cluster_for_every_tile_of_any_routing(rows, 
 def test_plans_that_cannot_serve_a_problem_are_refused(kind, change, reason):
     recipe = inline(**PROBLEMS[kind])
     offered = candidates(recipe, HOPPER, "cutedsl", Size(512, 512, 512, 4))
-    plain = next(plan for plan in offered if plan.teams * plan.cluster_m * plan.cluster_n == 1 and not plan.split_k)
+    plain = next(plan for plan in offered if plan.consumers * plan.cluster_m * plan.cluster_n == 1 and not plan.split_k)
     with pytest.raises(Unsupported, match=reason):
         admit(recipe, replace(plain, **change))

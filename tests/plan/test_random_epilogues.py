@@ -4,7 +4,7 @@ import pytest
 
 from gemmforge.backends.render import render
 from gemmforge.targets import BACKENDS, TARGETS
-from tests.support.samples import random_slot
+from tests.support.samples import random_chain
 from tests.support.simulated import assert_simulates
 
 HOPPER = TARGETS["sm_90a"]
@@ -12,11 +12,11 @@ HOPPER = TARGETS["sm_90a"]
 
 @pytest.mark.parametrize("seed", [0, 1, 2, 4, 11, 13])
 def test_the_source_agrees_with_the_reference(seed):
-    slot = random_slot(seed, HOPPER, "gluon")
-    assert_simulates(slot.recipe, slot.plans[0])
+    chain = random_chain(seed, HOPPER, "gluon")
+    assert_simulates(chain.recipe, chain.plans[0])
 
 
 def test_no_valid_recipe_is_refused():
     for seed in range(60):
-        slot = random_slot(seed, HOPPER, BACKENDS[seed % 2])
-        assert "def kernel(" in render(slot.recipe, slot.plans[0]).text
+        chain = random_chain(seed, HOPPER, BACKENDS[seed % 2])
+        assert "def kernel(" in render(chain.recipe, chain.plans[0]).text

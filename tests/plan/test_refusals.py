@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gemmforge.errors import Unsupported
-from gemmforge.plan.candidates import admit, default_slots, require
+from gemmforge.plan.candidates import admit, fallback_chains, require
 from gemmforge.targets import TARGETS
 from tests.support.inline import inline
 from tests.support.recipe_text import load
@@ -33,18 +33,18 @@ def reducing(axis, size, chunked=False):
         ("gluon", "n", 224, False, "224 columns", 256),
     ],
 )
-@pytest.mark.parametrize("ask", [default_slots, require])
+@pytest.mark.parametrize("ask", [fallback_chains, require])
 def test_a_group_that_no_tile_holds(ask, backend, axis, size, chunked, span, nearest):
     with pytest.raises(Unsupported, match=f":5:.*no {backend} tile .* span {span}") as refusal:
         ask(reducing(axis, size, chunked), HOPPER, backend)
     assert f"The nearest size is {nearest}." in str(refusal.value)
     assert ("cutedsl serves more" in str(refusal.value)) == (size == 224)
-    assert default_slots(reducing(axis, nearest, chunked), HOPPER, backend)
+    assert fallback_chains(reducing(axis, nearest, chunked), HOPPER, backend)
 
 
 @pytest.mark.parametrize("size", [96, 160, 192, 224])
 def test_cutedsl_offers_only_tiles_that_hold_whole_groups(size):
-    plans = [plan for slot in default_slots(reducing("n", size), HOPPER, "cutedsl") for plan in slot]
+    plans = [plan for chain in fallback_chains(reducing("n", size), HOPPER, "cutedsl") for plan in chain]
     assert plans and all(plan.tile_n % size == 0 for plan in plans)
 
 
@@ -52,7 +52,7 @@ def test_cutedsl_offers_only_tiles_that_hold_whole_groups(size):
 @pytest.mark.parametrize(("axis", "size"), [("n", 256), ("m", 128)])
 def test_every_backend_serves_the_largest_promised_groups(target, axis, size):
     for backend in target.backends:
-        plans = [slot[0] for slot in default_slots(reducing(axis, size), target, backend)]
+        plans = [chain[0] for chain in fallback_chains(reducing(axis, size), target, backend)]
         assert plans and all(getattr(plan, f"tile_{axis}") % size == 0 for plan in plans)
 
 
@@ -72,14 +72,16 @@ def test_columns_that_no_tile_holds_together():
         ("cutedsl", {"stages": 11}, "stages"),
         ("cutedsl", {"tile_m": 256}, "registers"),
         ("cutedsl", {"tile_m": 0}, "positive"),
-        ("cutedsl", {"tile_n": 96, "slice_n": 32}, "whole groups"),
-        ("cutedsl", {"slice_n": 48}, "slices"),
+        ("cutedsl", {"tile_n": 96, "subtile_n": 32}, "whole groups"),
+        ("cutedsl", {"subtile_n": 48}, "subtiles"),
         ("gluon", {"tile_n": 192}, "powers of two"),
     ],
 )
 def test_a_pinned_plan_that_cannot_work(backend, changes, reason):
     recipe = reducing("n", 64)
-    sound = replace(default_slots(recipe, HOPPER, backend)[0][0], tile_m=128, tile_n=256, warps=8, teams=1, stages=3)
+    sound = replace(
+        fallback_chains(recipe, HOPPER, backend)[0][0], tile_m=128, tile_n=256, warps=8, consumers=1, stages=3
+    )
     admit(recipe, sound)
     with pytest.raises(Unsupported, match=reason):
         admit(recipe, replace(sound, **changes))
@@ -91,5 +93,7 @@ def test_a_long_epilogue_gets_smaller_tiles_and_is_never_refused(backend):
     areas = []
     for powers in (1, 4, 60):
         recipe = inline("; ".join(["out = acc", *["out = abs(out) ** 0.7"] * powers]))
-        areas.append(max(plan.tile_m * plan.tile_n for slot in default_slots(recipe, HOPPER, backend) for plan in slot))
+        areas.append(
+            max(plan.tile_m * plan.tile_n for chain in fallback_chains(recipe, HOPPER, backend) for plan in chain)
+        )
     assert areas[0] >= 128 * 256 and areas[1] <= 64 * 128 and areas[2] == 16 * 64

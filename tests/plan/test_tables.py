@@ -32,13 +32,13 @@ def recipe(tmp_path):
 
 @pytest.fixture
 def path(recipe):
-    return write_tuning(recipe, [entry(swap=True)], BACKENDS)
+    return write_tuning(recipe, [entry(swap_ab=True)], BACKENDS)
 
 
 def test_entries_come_back_as_written_and_defaults_are_left_out(recipe, path, tmp_path):
     assert path == tmp_path / "tuning" / "nvidia-h100-80gb-hbm3.json"
     assert [each.name for each in path.parent.iterdir()] == [path.name]
-    assert read_tuning(recipe, DEFAULT_TARGET).entries == (entry(swap=True),)
+    assert read_tuning(recipe, DEFAULT_TARGET).entries == (entry(swap_ab=True),)
     assert read_tuning(recipe, TARGETS["sm_80"]).entries == ()
     (stored,) = json.loads(path.read_text())["entries"]
     assert set(stored["plan"]) == {*PIN, "swap"}
@@ -52,13 +52,13 @@ def test_a_changed_recipe_ignores_its_entries_but_never_loses_them(recipe, path,
     assert "gemm has changed" in tuning.notes[0]
     write_tuning(changed, [entry(stages=5)], BACKENDS)
     assert read_tuning(changed, DEFAULT_TARGET).notes == ()
-    assert read_tuning(recipe, DEFAULT_TARGET).entries == (entry(swap=True),)
+    assert read_tuning(recipe, DEFAULT_TARGET).entries == (entry(swap_ab=True),)
 
 
 def test_tuning_one_backend_keeps_the_other(recipe, path):
     write_tuning(recipe, [entry(5, "gluon")], ["gluon"])
     write_tuning(recipe, [entry(6, "gluon")], ["gluon"])
-    assert read_tuning(recipe, DEFAULT_TARGET).entries == (entry(swap=True), entry(6, "gluon"))
+    assert read_tuning(recipe, DEFAULT_TARGET).entries == (entry(swap_ab=True), entry(6, "gluon"))
 
 
 def test_a_pin_comes_first_and_outlives_tuning(recipe, path):

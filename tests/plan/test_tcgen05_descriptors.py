@@ -6,7 +6,7 @@ import re
 import pytest
 
 from gemmforge.build import toolchain
-from gemmforge.plan.candidates import blueprint, default_slots
+from gemmforge.plan.candidates import fallback_chains, kernel_spec
 from gemmforge.targets import BACKENDS, TARGETS
 from tests.support.inline import inline
 from tests.support.tcgen05_peers import DEPTHS, TILES, TRITON_TILES, output_of, steps_in
@@ -50,7 +50,7 @@ def test_a_step_is_the_one_that_triton_makes(ours_and_cutes, triton_output, tile
 
 def test_threads_hold_what_triton_says_that_the_same_load_gives_them(triton_output):
     recipe = inline(outputs={"out": "bf16"})
-    facts = blueprint(recipe, default_slots(recipe, TARGETS["sm_100a"], "cutedsl")[0][0]).facts
+    facts = kernel_spec(recipe, fallback_chains(recipe, TARGETS["sm_100a"], "cutedsl")[0][0]).facts
     rows, cols = facts.layout
     assert (facts.warps, rows.length, cols.length) == (8, 128, 64)
     assert f"tcgen05.ld.sync.aligned.32x32b.x{facts.run}.b32" in triton_output

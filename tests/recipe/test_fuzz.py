@@ -39,7 +39,7 @@ def check_node(node, n):
             assert {arg.kind for arg in node.args} == {node.kind}
         case ir.Reduce() if node.group.axis == "n":
             assert count == -(-counts[0] // node.group.size)
-        case ir.Spread() if node.axis == "n":
+        case ir.Broadcast() if node.axis == "n":
             assert counts == [-(-count // node.times)]
         case _:
             assert set(counts) <= {count}
@@ -57,7 +57,7 @@ def check(text):
     except RecipeError as error:
         lines = re.split(r"\r\n?|\n", text)
         assert 1 <= error.position.column <= len(lines[error.position.line - 1]) + 1
-        assert error.mend and all(line.isprintable() for line in str(error).split("\n"))
+        assert error.hint and all(line.isprintable() for line in str(error).split("\n"))
         assert str(error).count("\n") == 1
         return
     for recipe in recipes:

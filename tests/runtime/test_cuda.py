@@ -81,7 +81,7 @@ def test_a_module_loads_once_on_first_use_and_may_do_so_under_capture(fake):
 
 def test_clusters_splits_and_dependent_launch(fake):
     given = arguments(m=4096, n=4096, k=16)
-    affine(fake, run=None, cluster=(2, 1), dependent=True)(**given)
+    affine(fake, run=None, cluster=(2, 1), pdl=True)(**given)
     affine(fake, run=None)(**given)
     affine(fake, run=None, cluster=(2, 1)).pinned(most_clusters=3)(**given)
     splitting = affine(fake, run=None, most_splits=8)

@@ -6,8 +6,8 @@ from pathlib import Path
 from unittest import mock
 
 from gemmforge.backends.render import render
-from gemmforge.build.pipeline import Slot, fill
-from gemmforge.plan.candidates import default_slots
+from gemmforge.build.pipeline import FallbackChain, fill
+from gemmforge.plan.candidates import fallback_chains
 from gemmforge.targets import TARGETS
 from tests.support.handwritten import catalogue
 from tests.support.inline import group, inline
@@ -33,11 +33,11 @@ _BOTH = [
 # The target, the recipe, and which of its binaries.
 CASES = [
     *(
-        (("sm_80", "sm_86")[i % 2] if "fp8" not in name else "sm_89", name, slot)
-        for i, (name, slot) in enumerate(_BOTH)
+        (("sm_80", "sm_86")[i % 2] if "fp8" not in name else "sm_89", name, chain)
+        for i, (name, chain) in enumerate(_BOTH)
     ),
     ("sm_120a", "fp8_fast", WIDE),
-    *(("sm_100a", name, slot) for name, slot in [*_BOTH, ("fp8_tn", WIDE), ("i8_nn", NARROW)]),
+    *(("sm_100a", name, chain) for name, chain in [*_BOTH, ("fp8_tn", WIDE), ("i8_nn", NARROW)]),
     *((target, f"random_{seed}", -(seed // 2 % 2)) for target in ("sm_120a", "sm_103a") for seed in range(10)),
 ]
 # Every other random recipe takes the next of these.
@@ -84,13 +84,13 @@ def with_tcgen05_in_software(recipe, plan, fault=None):
 
 def for_hopper(cases, options, fault=None):
     """A Built or a Failed for each case. They may spill, since only their results matter."""
-    slots = []
-    for target, name, slot in cases:
+    chains = []
+    for target, name, chain in cases:
         recipe = recipe_named(name)
-        plan = default_slots(recipe, TARGETS[target], "cutedsl")[slot][0]
-        slots.append(Slot(recipe, (replace(plan, may_spill=True),), HOST))
+        plan = fallback_chains(recipe, TARGETS[target], "cutedsl")[chain][0]
+        chains.append(FallbackChain(recipe, (replace(plan, may_spill=True),), HOST))
     with mock.patch("gemmforge.build.pipeline.render", partial(with_tcgen05_in_software, fault=fault)):
-        return fill(slots, options)
+        return fill(chains, options)
 
 
 def build_all(options):

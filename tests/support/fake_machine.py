@@ -138,7 +138,7 @@ def install(toolchain, monkeypatch, defaults=None, proposals=()):
         return replace(source, launch=replace(source.launch, most_splits=4 if plan.split_k else 1, cost=cost))
 
     planner = SimpleNamespace(
-        default_slots=lambda recipe, target, backend: [(each,) for each in of(defaults, backend)],
+        fallback_chains=lambda recipe, target, backend: [(each,) for each in of(defaults, backend)],
         candidates=lambda recipe, target, backend, size: of(proposals, backend),
         admit=toolchain.admit,
     )

@@ -18,31 +18,31 @@ PARAMETERS = (Parameter("m", "size", "i32", "m"), Parameter("scratch", "null", "
 
 
 class FakeToolchain:
-    """Two slots, of which the first has a fallback. It refuses fp8 where a target lacks it, and f16 in cutedsl."""
+    """Two chains, of which the first has a fallback. It refuses fp8 where a target lacks it, and f16 in cutedsl."""
 
     def __init__(self, setattr):
         # The true one where there is one, since a Dask worker compares it with its own.
         self.versions = {"cutedsl": "4.9.0", "gluon": toolchain.compiler_version("gluon") or "3.9.0"}
         self.local = None
         self.cost = Cost()
-        self.extra_slots = 0
+        self.extra_chains = 0
         self.calls = Counter()
-        setattr(candidates, "default_slots", self.default_slots)
-        setattr(candidates, "require", self.default_slots)
+        setattr(candidates, "fallback_chains", self.fallback_chains)
+        setattr(candidates, "require", self.fallback_chains)
         setattr(candidates, "admit", self.admit)
         setattr(pipeline, "render", self.render)
         setattr(toolchain, "DRIVER", "tests.support.fake_compiler")
         setattr(toolchain, "compiler_version", lambda backend: self.versions.get(backend))
         setattr(device, "local_target", lambda: self.local)
 
-    def default_slots(self, recipe, target, backend):
+    def fallback_chains(self, recipe, target, backend):
         self.calls["plan"] += 1
         if recipe.a.dtype.name == "e4m3" and not target.fp8:
             raise Unsupported(recipe.position("a"), f"{target} has no fp8 instructions", "Use bf16.")
         if recipe.a.dtype.name == "f16" and backend == "cutedsl":
             raise Unsupported(recipe.position("a"), "cutedsl has no f16", "Use gluon.")
         wide, narrow, small = (Plan(target, backend, 128, tile_n, 64, 3, 4) for tile_n in (256, 128, 16))
-        more = [(Plan(target, backend, 64, 64, 64, 2 + number, 4),) for number in range(self.extra_slots)]
+        more = [(Plan(target, backend, 64, 64, 64, 2 + number, 4),) for number in range(self.extra_chains)]
         return [(wide, narrow), (small,), *more]
 
     def admit(self, recipe, plan):

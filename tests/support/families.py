@@ -4,8 +4,8 @@ import functools
 from dataclasses import replace
 
 from gemmforge.build.builder import build, build_proxies
-from gemmforge.build.pipeline import Slot, fill
-from gemmforge.plan.candidates import default_slots
+from gemmforge.build.pipeline import FallbackChain, fill
+from gemmforge.plan.candidates import fallback_chains
 from gemmforge.targets import DEFAULT_TARGET, TARGETS
 from tests.support.handwritten import catalogue
 from tests.support.inline import inline
@@ -39,8 +39,8 @@ def recipe_named(name):
     return random_recipe(int(name.removeprefix("random_"))) if name.startswith("random_") else _known()[name]
 
 
-def plans_of(target, name, slot):
-    return default_slots(recipe_named(name), TARGETS[target], "gluon")[slot]
+def plans_of(target, name, chain):
+    return fallback_chains(recipe_named(name), TARGETS[target], "gluon")[chain]
 
 
 def _in_turn(targets, names):
@@ -62,8 +62,10 @@ PROXIES = [
 
 def proxies(cases, options, host=DEFAULT_TARGET):
     """Only their results matter, so they may spill."""
-    slots = [Slot(recipe_named(case[1]), (replace(plans_of(*case)[0], may_spill=True),), host) for case in cases]
-    return fill(slots, options)
+    chains = [
+        FallbackChain(recipe_named(case[1]), (replace(plans_of(*case)[0], may_spill=True),), host) for case in cases
+    ]
+    return fill(chains, options)
 
 
 def linear_for_mma_sync(options, host=DEFAULT_TARGET):

@@ -9,7 +9,7 @@ import torch
 from gemmforge.build.function import function_of
 from gemmforge.dtypes import BF16, F16
 from gemmforge.errors import Unsupported
-from gemmforge.plan.candidates import default_slots
+from gemmforge.plan.candidates import fallback_chains
 from gemmforge.recipe.model import Operand, Size
 from gemmforge.targets import DEFAULT_TARGET, TARGETS, Target
 from gemmforge.verify import make_arguments
@@ -59,7 +59,7 @@ def _function(machine, name):
         return function_of(kernels_of(name, machine.name))
     from gemmforge.simulator import simulated_function
 
-    plans = [slot[0] for slot in default_slots(recipes()[name], machine.simulated, "gluon")]
+    plans = [chain[0] for chain in fallback_chains(recipes()[name], machine.simulated, "gluon")]
     return simulated_function(recipes()[name], min(plans, key=lambda plan: plan.tile_m * plan.tile_n))
 
 

@@ -22,14 +22,14 @@ from gemmforge.build.options import Options
 from gemmforge.build.pipeline import fill
 from gemmforge.build.store import Failed
 from gemmforge.errors import Unsupported
-from gemmforge.plan.candidates import default_slots
+from gemmforge.plan.candidates import fallback_chains
 from gemmforge.targets import DEFAULT_TARGET
 from tests.support.cutedsl_families import build_all
 from tests.support.families import PROXIES, linear_for_mma_sync, proxies
 from tests.support.handwritten import catalogue
 from tests.support.inline import group, inline, tensor
 from tests.support.operand_recipes import OPERAND_CATALOGUE, operand_recipes
-from tests.support.samples import compiled_once, random_slot, slots_of_each_kind
+from tests.support.samples import chains_of_each_kind, compiled_once, random_chain
 
 OUT = Path(os.environ.get("GEMMFORGE_TEST_OUT", Path(__file__).parents[2] / "out"))
 SEEDS = range(*map(int, os.environ.get("GEMMFORGE_TEST_SEEDS", "200").split(":")))
@@ -102,14 +102,14 @@ def recipes():
 def kernels_of(name, backend):
     """Raises Unsupported if that backend does not serve the recipe."""
     if name in hard_case_recipes() | operand_recipes():
-        return _sound(fill(_hard_case_slots(name, backend), Options(OUT / "tests")))
+        return _sound(fill(_hard_case_chains(name, backend), Options(OUT / "tests")))
     outcome = build([recipes()[name]], [TARGET], [backend], Options(OUT))
     return _sound([*outcome.kernels, *outcome.failures])
 
 
 def random_kernels(seed, backends=TARGET.backends):
     """One binary for each backend."""
-    return _sound(fill(_random_slots(seed, backends), Options(OUT / "tests")))
+    return _sound(fill(_random_chains(seed, backends), Options(OUT / "tests")))
 
 
 def kernels_of_each_kind(backends=TARGET.backends):
@@ -122,27 +122,27 @@ def _sound(results):
     return results
 
 
-def _hard_case_slots(name, backend):
+def _hard_case_chains(name, backend):
     """The widest and the narrowest tile."""
     recipe = recipes()[name]
-    offered = default_slots(recipe, TARGET, backend)
+    offered = fallback_chains(recipe, TARGET, backend)
     chosen = offered[:1] if name == "twin" else dict.fromkeys((offered[0], offered[-1]))
     if name in operand_recipes() and backend == "gluon":  # these are many and slow to compile, so they take turns
         chosen = [offered[-(list(operand_recipes()).index(name) % 2)]]
     return [compiled_once(recipe, plans[0], plans) for plans in chosen]
 
 
-def operand_slots(backends=TARGET.backends):
+def operand_chains(backends=TARGET.backends):
     """Of the recipes that each backend serves."""
-    slots = []
+    chains = []
     for name, backend in itertools.product(operand_recipes(), backends):
         with contextlib.suppress(Unsupported):
-            slots += _hard_case_slots(name, backend)
-    return slots
+            chains += _hard_case_chains(name, backend)
+    return chains
 
 
-def _random_slots(seed, backends):
-    return [random_slot(seed, TARGET, backend) for backend in backends]
+def _random_chains(seed, backends):
+    return [random_chain(seed, TARGET, backend) for backend in backends]
 
 
 def _hard_cases_first():
@@ -150,22 +150,24 @@ def _hard_cases_first():
 
 
 def _build_hard(backends, options):
-    slots = [slot for name in hard_case_recipes() for backend in backends for slot in _hard_case_slots(name, backend)]
+    chains = [
+        chain for name in hard_case_recipes() for backend in backends for chain in _hard_case_chains(name, backend)
+    ]
     chosen = [recipe for recipe in catalogue() if recipe.name in HARD_CASES]
-    return [*_build_recipes(chosen, backends, options), *fill(slots, _aside(options))]
+    return [*_build_recipes(chosen, backends, options), *fill(chains, _aside(options))]
 
 
 def _build_operands(backends, options):
     chosen = [recipes()[name] for name in OPERAND_CATALOGUE]
-    return [*_build_recipes(chosen, backends, options), *fill(operand_slots(backends), _aside(options))]
+    return [*_build_recipes(chosen, backends, options), *fill(operand_chains(backends), _aside(options))]
 
 
 def _build_each_kind(backends, options):
-    return fill(slots_of_each_kind(_hard_cases_first(), TARGET, backends), options)
+    return fill(chains_of_each_kind(_hard_cases_first(), TARGET, backends), options)
 
 
 def _build_random(backends, options):
-    return fill([slot for seed in SEEDS for slot in _random_slots(seed, backends)], _aside(options))
+    return fill([chain for seed in SEEDS for chain in _random_chains(seed, backends)], _aside(options))
 
 
 def _build_recipes(chosen, backends, options):

@@ -47,6 +47,6 @@ def assert_refused(marked, *phrases):
         recipes_from_text(marked.replace(MARK, ""), "kernel.yaml")
     error = caught.value
     assert error.position == Position("kernel.yaml", len(lines), len(lines[-1]) + 1), error
-    assert error.mend
+    assert error.hint
     for phrase in phrases:
         assert phrase in str(error)

@@ -6,11 +6,11 @@ import random
 from dataclasses import replace
 
 from gemmforge.build.builder import can_proxy
-from gemmforge.build.pipeline import Slot
+from gemmforge.build.pipeline import FallbackChain
 from gemmforge.errors import Unsupported
-from gemmforge.plan.blueprint import MisfitError
-from gemmforge.plan.candidates import blueprint, default_slots
+from gemmforge.plan.candidates import fallback_chains, kernel_spec
 from gemmforge.plan.families import family_of
+from gemmforge.plan.kernel_spec import InfeasiblePlanError
 from gemmforge.targets import TARGETS
 from tests.support.random_recipes import random_recipe
 
@@ -26,22 +26,24 @@ PROBLEMS = {
 _MOST_UNROLLED = 10_000
 
 
-def random_slot(seed, target, backend):
-    """Two seeds in three take the planner's slots in turn. The third takes any shape that the tuner might."""
+def random_chain(seed, target, backend):
+    """Two seeds in three take the planner's chains in turn. The third takes any shape that the tuner might."""
     recipe = _recipe(seed, any_size=backend == "cutedsl" and seed % 11 == 10)
-    offered = default_slots(recipe, target, backend)
+    offered = fallback_chains(recipe, target, backend)
     turn = seed % len(offered)
     choices = itertools.chain(
         _any_plans(recipe, target, backend, seed) if seed % 3 == 2 else (),
         (plans[0] for plans in offered[turn:] + offered[:turn]),
     )
-    first = next((plan for plan in choices if blueprint(recipe, plan).unrolled_slots <= _MOST_UNROLLED), offered[-1][0])
+    first = next(
+        (plan for plan in choices if kernel_spec(recipe, plan).unrolled_instructions <= _MOST_UNROLLED), offered[-1][0]
+    )
     return compiled_once(recipe, first, offered[-1])
 
 
 def compiled_once(recipe, first, plans):
     """Spills cost only speed, so they are worth no second compile. The last resort is for want of shared memory."""
-    return Slot(recipe, tuple(dict.fromkeys((replace(first, may_spill=True), plans[-1]))))
+    return FallbackChain(recipe, tuple(dict.fromkeys((replace(first, may_spill=True), plans[-1]))))
 
 
 @functools.lru_cache(maxsize=2)
@@ -58,36 +60,36 @@ def _any_plans(recipe, target, backend, seed):
     for shape in shapes:
         try:
             yield family.fit(recipe, shape)
-        except MisfitError:
+        except InfeasiblePlanError:
             continue
 
 
-def slots_of_each_kind(recipes, host, backends):
-    """Enough of these recipes' slots to hold each skeleton, scheduler and loader that runs on `host`."""
-    slots, seen = [], set()
+def chains_of_each_kind(recipes, host, backends):
+    """Enough of these recipes' chains to hold each skeleton, scheduler and loader that runs on `host`."""
+    chains, seen = [], set()
     targets = [host, *[target for target in TARGETS.values() if can_proxy(target, host)][:1]]
     for target in targets:
         for backend in backends:
             for place, recipe in enumerate(recipes):
                 try:
-                    offered = default_slots(recipe, target, backend)
+                    offered = fallback_chains(recipe, target, backend)
                 except Unsupported:
                     continue
-                # Each recipe starts at another slot, so that new traits meet different tiles.
+                # Each recipe starts at another chain, so that new traits meet different tiles.
                 turn = place % len(offered)
                 for plans in offered[turn:] + offered[:turn]:
                     traits = {(target, backend, *trait) for trait in _traits(recipe, plans[0])}
                     if traits - seen:
                         seen |= traits
-                        slots.append(Slot(recipe, plans, None if target == host else host))
-    return slots
+                        chains.append(FallbackChain(recipe, plans, None if target == host else host))
+    return chains
 
 
 def _traits(recipe, plan):
     """What brings its own copies, barriers or use of shared memory."""
-    drawn = blueprint(recipe, plan)
+    drawn = kernel_spec(recipe, plan)
     return {
-        ("skeleton", drawn.skeleton, plan.teams, plan.swap, plan.cluster_m * plan.cluster_n, plan.split_k),
+        ("skeleton", drawn.skeleton, plan.consumers, plan.swap_ab, plan.cluster_m * plan.cluster_n, plan.split_k),
         ("scheduler", recipe.problem, recipe.gather, recipe.scatter),
         ("loader", recipe.a, recipe.b) if recipe.b.dtype.bits < 16 or recipe.b.transform != "none" else ("loader",),
         ("staged reads", bool(drawn.schedule.staged_reads)),

@@ -37,7 +37,7 @@ def test_they_use_the_whole_language():
     assert found(ir.Reduce, lambda node: (node.group.size, node.group.axis)) == sizes
     for kind in (ir.Split, ir.Join):
         assert len(found(kind, lambda node: (node.group.size, node.group.chunked))) == 4
-    assert found(ir.Spread, lambda node: node.axis) == found(ir.Coordinate, lambda node: node.axis) == {"m", "n"}
+    assert found(ir.Broadcast, lambda node: node.axis) == found(ir.Coordinate, lambda node: node.axis) == {"m", "n"}
     assert found(ir.Read, lambda node: len(node.args)) == {0, 1, 2}
     assert {output.dtype for recipe in recipes for output in recipe.outputs} == set(DTYPES.values())
     assert len({(recipe.layout, recipe.a.dtype) for recipe in recipes}) == 8

@@ -1,10 +1,10 @@
-"""One module for each family of MMA instruction and pipeline. `blueprint.Family` says what each provides."""
+"""One module for each family of MMA instruction and pipeline. `kernel_spec.Family` says what each provides."""
 
 from importlib import import_module
 from typing import cast
 
 from ...targets import Target
-from ..blueprint import Family
+from ..kernel_spec import Family
 
 
 def family_of(target: Target) -> Family:

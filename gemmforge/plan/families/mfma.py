@@ -2,11 +2,11 @@
 
 from ...recipe.model import Recipe
 from ...targets import Target
-from ..arguments import Argument
-from ..blueprint import MisfitError
-from ..layout import Layout
+from ..arguments import KernelArgument
+from ..epilogue.layout import Layout
+from ..epilogue.schedule import Schedule
+from ..kernel_spec import InfeasiblePlanError
 from ..plan import Plan
-from ..schedule import Schedule
 from .common.feeds import VECTOR_BYTES, Feed, dealt, powers, refuse_pretiled
 from .common.fragments import FragmentFamily, Instruction, Tile
 from .common.product import Abilities, Product
@@ -51,7 +51,7 @@ class _Mfma(FragmentFamily):
         threads, across = 64 * plan.warps, powers(feed.vector, cols)
         if _is_cdna4(plan.target):
             if rows * feed.row_bytes < _WAVE_BYTES:
-                raise MisfitError("a wave copies more than its tile holds")
+                raise InfeasiblePlanError("a wave copies more than its tile holds")
             # A wave writes one run of LDS. Its rows are far apart, so the padding after it parts neighbouring rows.
             down = powers(1, min(rows, 128))
             far = len(down) - min(len(down), 6 - len(across))
@@ -66,13 +66,13 @@ class _Mfma(FragmentFamily):
         if _is_cdna4(plan.target):
             return plan.stages * (feed.bytes + feed.bytes // _WAVE_BYTES * _PADDING_BYTES)
         if plan.stages > 2:
-            raise MisfitError("it has two stages: one in LDS, and one in registers")
+            raise InfeasiblePlanError("it has two stages: one in LDS, and one in registers")
         return feed.bytes
 
-    def views(self, feed: Feed) -> list[Argument]:
+    def views(self, feed: Feed) -> list[KernelArgument]:
         """A gathered row may lie anywhere, so it is reached by a whole address and not by a buffer instruction."""
         return feed.pointers(0 if feed.gathered else _BUFFER_RANGE // feed.shape[0])
 
 
 _FAMILY = _Mfma()
-roles, shapes, fit, blueprint = _FAMILY.roles, _FAMILY.shapes, _FAMILY.fit, _FAMILY.blueprint
+roles, shapes, fit, kernel_spec = _FAMILY.roles, _FAMILY.shapes, _FAMILY.fit, _FAMILY.kernel_spec

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from ...recipe.model import Recipe
 from ...targets import Backend, Target
+from ..epilogue.schedule import Schedule
 from ..plan import Plan
-from ..schedule import Schedule
 from . import cutedsl
 from .common.backends import by_backend
 from .common.fragments import FragmentFamily, Instruction, Tile
@@ -49,4 +49,4 @@ class _MmaSync(FragmentFamily):
         return [r"LDGSTS\S*\.128"]
 
 
-roles, shapes, fit, blueprint = by_backend(gluon=_MmaSync(), cutedsl=cutedsl.mma_sync)
+roles, shapes, fit, kernel_spec = by_backend(gluon=_MmaSync(), cutedsl=cutedsl.mma_sync)

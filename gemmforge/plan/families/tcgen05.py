@@ -7,13 +7,13 @@ from types import SimpleNamespace
 from ...recipe.model import Recipe
 from ...runtime.launch import Cost
 from ...targets import Backend, Target
-from ..arguments import Argument, EpilogueArguments, mapped, size, windowed
-from ..blueprint import Blueprint, MisfitError, enforce, launch_of, scheduled
-from ..layout import Axis, Layout
-from ..lower import TileProgram, lower
+from ..arguments import EpilogueArguments, KernelArgument, mapped, size, windowed
+from ..epilogue.layout import Axis, Layout
+from ..epilogue.lower import TileProgram, lower
+from ..epilogue.schedule import Schedule
+from ..kernel_spec import InfeasiblePlanError, KernelSpec, enforce, launch_of, scheduled
 from ..plan import Plan
 from ..problem import problem_arguments
-from ..schedule import Schedule
 from . import cutedsl
 from .common.backends import by_backend
 from .common.buffers import best_buffered
@@ -69,7 +69,7 @@ def _of_widths(recipe: Recipe, target: Target, backend: Backend, widths: tuple[i
     teams = (4, 8) if product.scaling in ("widened", "native") else (8, 4)
     for width in widths:
         for warps in teams:
-            yield Plan(target, backend, _TILE_M, width, _depth(product), 0, warps, band=16)
+            yield Plan(target, backend, _TILE_M, width, _depth(product), 0, warps, group_m=16)
 
 
 def _depth(product: Product) -> int:
@@ -83,7 +83,7 @@ def _fit(recipe: Recipe, shape: Plan) -> Plan:
 
     def deepest(width: int, buffers: int, prefetch: int) -> Plan:
         prefetch = min(prefetch, shape.tile_n // parts // width)
-        plan = replace(shape, stages=2, slice_n=width, buffers=buffers, prefetch=prefetch)
+        plan = replace(shape, stages=2, subtile_n=width, buffers=buffers, prefetch=prefetch)
         facts, schedule = _decide(recipe, plan)
         room = shape.target.shared_bytes - _SPARE_BYTES - facts.team_bytes
         return replace(
@@ -96,7 +96,7 @@ def _fit(recipe: Recipe, shape: Plan) -> Plan:
     return best_buffered(widths, deepest, "its tile has too few columns for each chunk of b")
 
 
-def _blueprint(recipe: Recipe, plan: Plan) -> Blueprint:
+def _kernel_spec(recipe: Recipe, plan: Plan) -> KernelSpec:
     facts, schedule = _decide(recipe, plan)
     feeds = [argument for feed in (facts.a, facts.b) for argument in (*_maps(feed), *feed.scales())]
     operands = (*feeds, size("m"), size("n"), size("k"), *problem_arguments(recipe))
@@ -104,7 +104,7 @@ def _blueprint(recipe: Recipe, plan: Plan) -> Blueprint:
     launch = launch_of(
         [*operands, *epilogue.all],
         plan,
-        dependent=True,
+        pdl=True,
         cost=_cost(plan, facts, schedule),
         shared_bytes=_shared_bytes(plan, facts),
     )
@@ -115,10 +115,10 @@ def _blueprint(recipe: Recipe, plan: Plan) -> Blueprint:
         "UTMASTG": bool(schedule.staged_stores) and not recipe.scatter,
     }
     patterns = tuple(pattern for pattern, wanted in expected.items() if wanted)
-    return Blueprint(recipe, plan, schedule, "tcgen05", facts, operands, epilogue, launch, patterns)
+    return KernelSpec(recipe, plan, schedule, "tcgen05", facts, operands, epilogue, launch, patterns)
 
 
-def _maps(feed: Feed) -> list[Argument]:
+def _maps(feed: Feed) -> list[KernelArgument]:
     ones = (1,) * feed.stacked
     rows = 1 if feed.gathered else feed.shape[0]
     block, box = (*ones, rows, feed.shape[1]), (*ones, rows, min(feed.row_bytes, _SWIZZLE_BYTES) // feed.item_bytes)
@@ -133,8 +133,8 @@ def _decide(recipe: Recipe, plan: Plan) -> tuple[Facts, Schedule]:
     product = replace(product, run=min(product.run, plan.tile_k))
     a, b = feeds_of(recipe, plan, product.a, product.b)
     if b.row_bytes < 32:
-        raise MisfitError("the rows of its tiles are too short to copy")
-    schedule = _scheduled(program, plan.slice_n, plan.warps, plan.prefetch > 0, plan.buffers > 0)
+        raise InfeasiblePlanError("the rows of its tiles are too short to copy")
+    schedule = _scheduled(program, plan.subtile_n, plan.warps, plan.prefetch > 0, plan.buffers > 0)
     stage = a.bytes + b.bytes + sum(2 * feed.parts * feed.rows * feed.depth for feed in (a, b) if feed.widened)
     native = product.scaling == "native"
     if native:
@@ -144,7 +144,7 @@ def _decide(recipe: Recipe, plan: Plan) -> tuple[Facts, Schedule]:
     accumulators = 1 if native and 2 * plan.tile_n == _TENSOR_COLUMNS else 2  # scales need columns too
     facts = Facts(a, b, product, accumulators, stage, team)
     if _shared_bytes(plan, facts) > plan.target.shared_bytes:
-        raise MisfitError(f"it needs {_shared_bytes(plan, facts)} bytes of shared memory")
+        raise InfeasiblePlanError(f"it needs {_shared_bytes(plan, facts)} bytes of shared memory")
     return facts, schedule
 
 
@@ -153,19 +153,19 @@ def _shared_bytes(plan: Plan, facts: Facts) -> int:
 
 
 def _check(plan: Plan, program: TileProgram, product: Product) -> None:
-    slice_columns = plan.slice_n * program.parts
+    slice_columns = plan.subtile_n * program.parts
     plain = product.scaling == "none"
     rules = {
         "it is no Gluon plan": plan.backend == "gluon",
         f"its tile must be {_TILE_M} x (32, 64, 128 or 256) x {_depth(product)}": plan.tile_m == _TILE_M
         and plan.tile_n in (32, 64, 128, 256)
         and plan.tile_k == _depth(product),
-        "it needs one team of 4 or 8 warps": plan.warps in (4, 8) and plan.teams == 1,
-        "it cannot swap operands, split K or use clusters": not (plan.swap or plan.slice_m or plan.split_k)
+        "it needs one team of 4 or 8 warps": plan.warps in (4, 8) and plan.consumers == 1,
+        "it cannot swap operands, split K or use clusters": not (plan.swap_ab or plan.subtile_m or plan.split_k)
         and plan.cluster_m == plan.cluster_n == 1,
         f"it needs 2 to {_MOST_STAGES} stages, and a band of at least 1": 2 <= plan.stages <= _MOST_STAGES
-        and plan.band > 0,
-        "its slices do not divide its tile": plan.slice_n in powers(16, 512) and slice_columns <= plan.tile_n,
+        and plan.group_m > 0,
+        "its slices do not divide its tile": plan.subtile_n in powers(16, 512) and slice_columns <= plan.tile_n,
         "it buffers more slices than a tile has": 0 <= plan.prefetch * slice_columns <= plan.tile_n
         and plan.buffers >= 0,
         "its sums do not fit in registers": plan.warps == 8 or (slice_columns <= 128 and product.scaling != "promoted"),
@@ -178,10 +178,10 @@ def _check(plan: Plan, program: TileProgram, product: Product) -> None:
     enforce(rules)
 
 
-def _scheduled(program: TileProgram, slice_n: int, warps: int, reads: bool, stores: bool) -> Schedule:
+def _scheduled(program: TileProgram, subtile_n: int, warps: int, reads: bool, stores: bool) -> Schedule:
     # A thread reads one row of tensor memory. A second warpgroup takes the right half of each slice.
     rows = Axis.of(_TILE_M, {bit: 1 << bit for bit in range(7)})
-    cols = Axis.of(slice_n, {7: slice_n // 2} if warps == 8 else {})
+    cols = Axis.of(subtile_n, {7: subtile_n // 2} if warps == 8 else {})
     return scheduled(program, Layout(rows, cols), 32, reads=reads, stores=stores)
 
 
@@ -193,5 +193,5 @@ def _cost(plan: Plan, facts: Facts, schedule: Schedule) -> Cost:
     return Cost(launch=3000, step=round(step, 1), step_bytes=loaded, tile=round(0.1 * epilogue), drain=round(epilogue))
 
 
-_GLUON = SimpleNamespace(roles=_roles, shapes=_shapes, fit=_fit, blueprint=_blueprint)
-roles, shapes, fit, blueprint = by_backend(gluon=_GLUON, cutedsl=cutedsl.tcgen05)
+_GLUON = SimpleNamespace(roles=_roles, shapes=_shapes, fit=_fit, kernel_spec=_kernel_spec)
+roles, shapes, fit, kernel_spec = by_backend(gluon=_GLUON, cutedsl=cutedsl.tcgen05)

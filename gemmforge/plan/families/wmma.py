@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from ...recipe.model import Recipe
 from ...targets import Target
-from ..arguments import Argument, EpilogueArguments, pointed
-from ..blueprint import MisfitError, scheduled
-from ..layout import Axis, Layout
-from ..lower import TileProgram
+from ..arguments import EpilogueArguments, KernelArgument, pointed
+from ..epilogue.layout import Axis, Layout
+from ..epilogue.lower import TileProgram
+from ..epilogue.schedule import Schedule
+from ..kernel_spec import InfeasiblePlanError, scheduled
 from ..plan import Plan
-from ..schedule import Schedule
 from .common.feeds import Feed, refuse_pretiled
 from .common.fragments import Facts, FragmentFamily, Instruction, Tile
 from .common.product import Abilities, Product
@@ -48,15 +48,15 @@ class _Wmma(FragmentFamily):
 
     def fit(self, recipe: Recipe, shape: Plan) -> Plan:
         plan = super().fit(recipe, shape)
-        if plan.warps == 4 and self.blueprint(recipe, plan).unrolled_slots > _MOST_UNROLLED_ON_4_WARPS:
-            with suppress(MisfitError):
+        if plan.warps == 4 and self.kernel_spec(recipe, plan).unrolled_instructions > _MOST_UNROLLED_ON_4_WARPS:
+            with suppress(InfeasiblePlanError):
                 return super().fit(recipe, replace(shape, warps=8))
         return plan
 
     def ring_bytes(self, feed: Feed, plan: Plan) -> int:
         return plan.stages * (feed.bytes + feed.parts * feed.shape[0] * _PADDING_BYTES)
 
-    def views(self, feed: Feed) -> list[Argument]:
+    def views(self, feed: Feed) -> list[KernelArgument]:
         return feed.pointers(_TILE_SPAN // (1 if feed.gathered else feed.shape[0]))
 
     def schedule(self, program: TileProgram, plan: Plan, facts: Facts) -> Schedule:
@@ -64,7 +64,7 @@ class _Wmma(FragmentFamily):
         down, across = (count.bit_length() - 1 for count in facts.warps)
         rows = {bit: 1 << bit for bit in range(4)} | {5 + across + i: 16 << i for i in range(down)}
         cols = {4: 8} | {5 + i: 16 << i for i in range(across)}
-        return scheduled(program, Layout(Axis.of(plan.tile_m, rows), Axis.of(plan.slice_n, cols)), 32, stores=True)
+        return scheduled(program, Layout(Axis.of(plan.tile_m, rows), Axis.of(plan.subtile_n, cols)), 32, stores=True)
 
     def epilogue(self, recipe: Recipe, schedule: Schedule) -> EpilogueArguments:
         """The kernel makes its own descriptors, so staged outputs come as pointers and not as tensor maps."""
@@ -78,4 +78,4 @@ class _Wmma(FragmentFamily):
 
 
 _FAMILY = _Wmma()
-roles, shapes, fit, blueprint = _FAMILY.roles, _FAMILY.shapes, _FAMILY.fit, _FAMILY.blueprint
+roles, shapes, fit, kernel_spec = _FAMILY.roles, _FAMILY.shapes, _FAMILY.fit, _FAMILY.kernel_spec

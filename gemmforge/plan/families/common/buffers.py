@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ...blueprint import MisfitError
+from ...kernel_spec import InfeasiblePlanError
 from ...plan import Plan
 
 _DEEP_ENOUGH = 4
@@ -11,14 +11,14 @@ _DEEP_ENOUGH = 4
 def best_buffered(widths: Sequence[int], fit: Callable[[int, int, int], Plan], no_width: str) -> Plan:
     """Depth in the ring comes first, then room to overlap stores and reads, then the order of `widths`.
 
-    `fit(slice width, buffers, prefetch)` gives the deepest such plan, or raises MisfitError.
+    `fit(slice width, buffers, prefetch)` gives the deepest such plan, or raises InfeasiblePlanError.
     """
-    fitted, problem = [], MisfitError(no_width)
+    fitted, problem = [], InfeasiblePlanError(no_width)
     for buffers, prefetch in ((2, 2), (2, 1), (1, 1), (0, 0)):
         for width in widths:
             try:
                 plan = fit(width, buffers, prefetch)
-            except MisfitError as error:
+            except InfeasiblePlanError as error:
                 problem = error
                 continue
             if plan.stages >= _DEEP_ENOUGH and buffers:

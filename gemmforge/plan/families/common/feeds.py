@@ -6,9 +6,9 @@ from ....dtypes import BF16, F16, F32, Dtype
 from ....errors import Unsupported
 from ....recipe.model import Operand, Recipe
 from ....runtime.launch import View
-from ...arguments import Argument, pointed
-from ...layout import Axis, Layout
-from ...lower import lower
+from ...arguments import KernelArgument, pointed
+from ...epilogue.layout import Axis, Layout
+from ...epilogue.lower import lower
 from ...plan import Plan
 from ...problem import Route, route_of
 
@@ -94,7 +94,7 @@ class Feed:
             for part, name in enumerate(self.names())
         ]
 
-    def pointers(self, widest_stride: int = 0) -> list[Argument]:
+    def pointers(self, widest_stride: int = 0) -> list[KernelArgument]:
         rank = self.stacked + (4 if self.pretiled else 2)
         return [pointed(view, self.storage, self.item_bytes, rank) for view in self.views(widest_stride)]
 
@@ -118,7 +118,7 @@ class Feed:
         assert self.operand.scale
         return self.aligned and not self.gathered and self.operand.scale.block[0] % rows == 0
 
-    def scales(self) -> list[Argument]:
+    def scales(self) -> list[KernelArgument]:
         item = self.operand.scale.dtype.storage_bytes if self.operand.scale else 1
         views = [
             View(name, self.side + role, False, item, part, self.parts, -2)

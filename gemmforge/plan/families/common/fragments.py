@@ -9,13 +9,13 @@ from ....dtypes import F16, F32, Dtype
 from ....recipe.model import Recipe
 from ....runtime.launch import Cost
 from ....targets import Backend, Target
-from ...arguments import Argument, EpilogueArguments, size
-from ...blueprint import Blueprint, MisfitError, enforce, launch_of, scheduled
-from ...layout import Layout
-from ...lower import TileProgram, lower
+from ...arguments import EpilogueArguments, KernelArgument, size
+from ...epilogue.layout import Layout
+from ...epilogue.lower import TileProgram, lower
+from ...epilogue.schedule import Schedule
+from ...kernel_spec import InfeasiblePlanError, KernelSpec, enforce, launch_of, scheduled
 from ...plan import Plan
 from ...problem import problem_arguments
-from ...schedule import Schedule
 from .cost import epilogue_nanoseconds
 from .feeds import Feed, coalesced, dealt, feeds_of, powers
 from .product import Abilities, Product, product_of
@@ -56,7 +56,7 @@ class Facts:
 
 
 class FragmentFamily(ABC):
-    """A `blueprint.Family`, given a family's instructions, tiles and copies."""
+    """A `kernel_spec.Family`, given a family's instructions, tiles and copies."""
 
     skeleton: ClassVar[str]
     abilities: ClassVar[Abilities]
@@ -85,12 +85,12 @@ class FragmentFamily(ABC):
     def ring_bytes(self, feed: Feed, plan: Plan) -> int:
         return plan.stages * feed.bytes
 
-    def views(self, feed: Feed) -> list[Argument]:
+    def views(self, feed: Feed) -> list[KernelArgument]:
         return feed.pointers()
 
     def schedule(self, program: TileProgram, plan: Plan, facts: Facts) -> Schedule:
         """A fragment's lanes hold too few columns for whole sectors, so slices are first dealt out again by rows."""
-        threads, shape = plan.warps * plan.target.warp_size, (plan.tile_m, plan.slice_n)
+        threads, shape = plan.warps * plan.target.warp_size, (plan.tile_m, plan.subtile_n)
         run = min(_RUN, shape[0] * shape[1] // threads)
         across = powers(run, shape[1])
         if any(store.tensor.transposed for store in program.stores):
@@ -123,19 +123,19 @@ class FragmentFamily(ABC):
     def fit(self, recipe: Recipe, shape: Plan) -> Plan:
         """Takes the deepest ring that fits, up to the shape's own, and a slice of about the usual width."""
         widths = powers(self.mma_columns, 2 * shape.tile_n // lower(recipe, shape.target).parts)
-        problem = MisfitError("its tile has too few columns for each chunk of b")
+        problem = InfeasiblePlanError("its tile has too few columns for each chunk of b")
         for stages in range(shape.stages, 1, -1):
             for width in sorted(widths, key=lambda width: (width < _USUAL_SLICE, abs(width - _USUAL_SLICE))):
-                plan = replace(shape, stages=stages, slice_n=width)
+                plan = replace(shape, stages=stages, subtile_n=width)
                 try:
                     self._decide(recipe, plan)
-                except MisfitError as error:
+                except InfeasiblePlanError as error:
                     problem = error
                 else:
                     return plan
         raise problem
 
-    def blueprint(self, recipe: Recipe, plan: Plan) -> Blueprint:
+    def kernel_spec(self, recipe: Recipe, plan: Plan) -> KernelSpec:
         facts, schedule, shared = self._decide(recipe, plan)
         feeds = [argument for feed in (facts.a, facts.b) for argument in (*self.views(feed), *feed.scales())]
         operands = (*feeds, size("m"), size("n"), size("k"), *problem_arguments(recipe))
@@ -149,7 +149,7 @@ class FragmentFamily(ABC):
             shared_bytes=shared,
         )
         patterns = (facts.instruction.pattern, *self.copy_patterns(plan.target, schedule))
-        return Blueprint(recipe, plan, schedule, self.skeleton, facts, operands, epilogue, launch, patterns)
+        return KernelSpec(recipe, plan, schedule, self.skeleton, facts, operands, epilogue, launch, patterns)
 
     def _decide(self, recipe: Recipe, plan: Plan) -> tuple[Facts, Schedule, int]:
         self.check_recipe(recipe, plan.target)
@@ -159,30 +159,30 @@ class FragmentFamily(ABC):
         self._check(plan, program, product, instruction)
         a, b = feeds_of(recipe, plan, product.a, product.b)
         if min(a.row_bytes, b.row_bytes) < 32:
-            raise MisfitError("the rows of its tiles are too short to copy")
+            raise InfeasiblePlanError("the rows of its tiles are too short to copy")
         sums = F32 if recipe.acc is F16 and not self.f16_sums else recipe.acc
         copies = {feed.side: self.copy_layout(feed, plan) for feed in (a, b)}
         facts = Facts(a, b, product, instruction, self._warps(plan), sums, copies)
         shared = self.ring_bytes(a, plan) + self.ring_bytes(b, plan)
         if shared > plan.target.shared_bytes:
-            raise MisfitError(f"its stages need {shared} bytes of shared memory")
+            raise InfeasiblePlanError(f"its stages need {shared} bytes of shared memory")
         return facts, self.schedule(program, plan, facts), shared
 
     def _check(self, plan: Plan, program: TileProgram, product: Product, instruction: Instruction) -> None:
-        sides = (plan.tile_m, plan.tile_n, plan.tile_k, plan.slice_n)
+        sides = (plan.tile_m, plan.tile_n, plan.tile_k, plan.subtile_n)
         # Partial sums, or fragments on their way to being widened, take about as many registers again.
         sums = plan.tile_m * plan.tile_n * (2 if product.scaling in ("promoted", "widened") else 1)
         needs_widest = program.parts * max(program.granule(1), self.mma_columns * 2) >= _WIDEST_TILE
         rules = {
             "this family has kernels in Gluon only": plan.backend == "gluon",
             "Gluon's tiles are powers of two": all(side > 0 and side.bit_count() == 1 for side in sides),
-            "it needs one team of 4 or 8 warps": plan.warps in (4, 8) and plan.teams == 1,
-            "it cannot swap operands, split K or use clusters": not (plan.swap or plan.slice_m or plan.split_k)
+            "it needs one team of 4 or 8 warps": plan.warps in (4, 8) and plan.consumers == 1,
+            "it cannot swap operands, split K or use clusters": not (plan.swap_ab or plan.subtile_m or plan.split_k)
             and plan.cluster_m == plan.cluster_n == 1,
-            "it needs 2 to 8 stages, and a band of at least 1": 2 <= plan.stages <= 8 and plan.band > 0,
+            "it needs 2 to 8 stages, and a band of at least 1": 2 <= plan.stages <= 8 and plan.group_m > 0,
             "its tile is no whole number of MMAs": plan.tile_m >= _MMA_ROWS and plan.tile_k >= instruction.fragment,
             "its tile is larger than 256 x 256 x 512": max(plan.tile_m, plan.tile_n, plan.tile_k // 2) <= _WIDEST_TILE,
-            "its slices do not divide its tile": plan.slice_n * program.parts <= plan.tile_n,
+            "its slices do not divide its tile": plan.subtile_n * program.parts <= plan.tile_n,
             # Only a group that needs the widest tile is worth spilling for.
             "its sums do not fit in registers": sums <= self.most_sums * plan.warps * plan.target.warp_size
             or (needs_widest and plan.tile_m * plan.tile_n <= 128 * _WIDEST_TILE),
@@ -192,9 +192,9 @@ class FragmentFamily(ABC):
     def _warps(self, plan: Plan) -> tuple[int, int]:
         """The squarest shares, which read the least shared memory. Every warp has columns in every slice."""
         grids = [(plan.warps // across, across) for across in powers(1, 2 * plan.warps)]
-        grids = [(m, n) for m, n in grids if m * _MMA_ROWS <= plan.tile_m and n * self.mma_columns <= plan.slice_n]
+        grids = [(m, n) for m, n in grids if m * _MMA_ROWS <= plan.tile_m and n * self.mma_columns <= plan.subtile_n]
         if not grids:
-            raise MisfitError("its slices are too small to give each warp an MMA")
+            raise InfeasiblePlanError("its slices are too small to give each warp an MMA")
         return min(grids, key=lambda grid: plan.tile_m // grid[0] + plan.tile_n // grid[1])
 
     def _cost(self, plan: Plan, facts: Facts, schedule: Schedule, shared: int) -> Cost:

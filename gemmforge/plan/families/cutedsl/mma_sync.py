@@ -8,12 +8,12 @@ from ....recipe.model import Recipe
 from ....runtime.launch import Cost
 from ....targets import Backend, Target
 from ...arguments import EpilogueArguments, size
-from ...blueprint import Blueprint, MisfitError, launch_of, scheduled
-from ...layout import Axis, Layout
-from ...lower import lower
+from ...epilogue.layout import Axis, Layout
+from ...epilogue.lower import lower
+from ...epilogue.schedule import Schedule
+from ...kernel_spec import InfeasiblePlanError, KernelSpec, launch_of, scheduled
 from ...plan import Plan
 from ...problem import problem_arguments
-from ...schedule import Schedule
 from ..common.cost import epilogue_nanoseconds
 from ..common.feeds import feeds_of, powers
 from ..common.fragments import Tile
@@ -116,16 +116,18 @@ def fit(recipe: Recipe, shape: Plan) -> Plan:
     """Takes the best grid of warps, its narrowest slice, and as many of the shape's stages as there is room for."""
     _check(recipe, shape)
     part_n = shape.tile_n // lower(recipe, shape.target).parts
-    slice_n, grid, schedule = _deal(recipe, shape, [width for width in range(16, part_n + 1, 16) if not part_n % width])
+    subtile_n, grid, schedule = _deal(
+        recipe, shape, [width for width in range(16, part_n + 1, 16) if not part_n % width]
+    )
     facts = _facts(recipe, shape, grid)
-    plan = replace(shape, slice_n=slice_n, stages=min(shape.stages, shape.target.shared_bytes // facts.stage_bytes))
+    plan = replace(shape, subtile_n=subtile_n, stages=min(shape.stages, shape.target.shared_bytes // facts.stage_bytes))
     _shared_bytes(plan, facts, schedule)
     return plan
 
 
-def blueprint(recipe: Recipe, plan: Plan) -> Blueprint:
+def kernel_spec(recipe: Recipe, plan: Plan) -> KernelSpec:
     _check(recipe, plan)
-    _, grid, schedule = _deal(recipe, plan, [plan.slice_n])
+    _, grid, schedule = _deal(recipe, plan, [plan.subtile_n])
     facts = _facts(recipe, plan, grid)
     shared = _shared_bytes(plan, facts, schedule)
     operands = (*facts.a.feed.pointers(), *facts.b.feed.pointers(), size("m"), size("n"), size("k"))
@@ -141,7 +143,7 @@ def blueprint(recipe: Recipe, plan: Plan) -> Blueprint:
     )
     # Hopper, where these kernels run as proxies, multiplies fp8 as f16.
     mma = "HMMA" if facts.product.bits == 16 else "IMMA" if facts.product.a.kind == "int" else "[HQ]MMA"
-    return Blueprint(recipe, plan, schedule, "mma_sync", facts, operands, epilogue, launch, (mma, "LDSM", "LDGSTS"))
+    return KernelSpec(recipe, plan, schedule, "mma_sync", facts, operands, epilogue, launch, (mma, "LDSM", "LDGSTS"))
 
 
 def _check(recipe: Recipe, plan: Plan) -> None:
@@ -172,9 +174,9 @@ def _deal(recipe: Recipe, plan: Plan, widths: list[int]) -> tuple[int, Grid, Sch
             if width % (4 * grid.run * grid.across) == 0 and plan.tile_n // program.parts % width == 0:
                 try:
                     return width, grid, scheduled(program, grid.layout(plan.tile_m, width), 32)
-                except MisfitError as error:
+                except InfeasiblePlanError as error:
                     problem = str(error)
-    raise MisfitError(problem)
+    raise InfeasiblePlanError(problem)
 
 
 def _facts(recipe: Recipe, plan: Plan, grid: Grid) -> Facts:
@@ -189,7 +191,9 @@ def _shared_bytes(plan: Plan, facts: Facts, schedule: Schedule) -> int:
     """The epilogue's exchange takes the place of the ring."""
     shared = max(plan.stages * facts.stage_bytes, schedule.exchange_bytes)
     if not 2 <= plan.stages <= _MOST_STAGES or shared > plan.target.shared_bytes:
-        raise MisfitError(f"it needs 2 to {_MOST_STAGES} stages within {plan.target.shared_bytes} bytes, not {shared}")
+        raise InfeasiblePlanError(
+            f"it needs 2 to {_MOST_STAGES} stages within {plan.target.shared_bytes} bytes, not {shared}"
+        )
     return shared
 
 
@@ -199,4 +203,4 @@ def _cost(plan: Plan, facts: Facts, schedule: Schedule, shared: int) -> Cost:
     neighbours = 1 if plan.warps == 8 else min(plan.target.shared_bytes // shared, 2)
     step = max(flops / _FLOPS_PER_NS, loaded / _LOADED_BYTES_PER_NS) + 0.1 * loaded / _LOADED_BYTES_PER_NS
     tile = round(epilogue_nanoseconds(plan, schedule) + 800)
-    return Cost(launch=3000, step=round(step, 1), step_bytes=loaded, tile=tile, neighbours=neighbours)
+    return Cost(launch=3000, step=round(step, 1), step_bytes=loaded, tile=tile, ctas_per_sm=neighbours)

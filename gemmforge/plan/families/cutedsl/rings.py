@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ....runtime.integers import round_up
-from ...layout import Axis, Layout
+from ...epilogue.layout import Axis, Layout
 from ..common.feeds import Feed, dealt, powers
 
 MMA_ROWS = 16  # of either operand in one ldmatrix

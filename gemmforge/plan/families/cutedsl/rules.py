@@ -4,7 +4,7 @@ from ....dtypes import F16
 from ....errors import Unsupported
 from ....recipe.model import Recipe
 from ....targets import Target
-from ...blueprint import enforce
+from ...kernel_spec import enforce
 from ...plan import Plan
 from ..common.product import Abilities, Product, product_of
 
@@ -29,11 +29,12 @@ def refusal(recipe: Recipe, target: Target, key: str, feature: str) -> Unsupport
 def check(plan: Plan, rules: dict[str, bool]) -> None:
     """Enforces `rules`, after those that both kernels share."""
     shared = {
-        "sizes and counts must be positive": min(plan.tile_m, plan.tile_n, plan.tile_k, plan.slice_n, plan.band) > 0
+        "sizes and counts must be positive": min(plan.tile_m, plan.tile_n, plan.tile_k, plan.subtile_n, plan.group_m)
+        > 0
         and min(plan.buffers, plan.prefetch) >= 0,
-        "it cannot swap operands, split K, or use clusters or two teams": not (plan.swap or plan.split_k)
-        and plan.cluster_m == plan.cluster_n == plan.teams == 1,
-        "it takes all the rows of a slice at once": plan.slice_m == 0,
+        "it cannot swap operands, split K, or use clusters or two teams": not (plan.swap_ab or plan.split_k)
+        and plan.cluster_m == plan.cluster_n == plan.consumers == 1,
+        "it takes all the rows of a slice at once": plan.subtile_m == 0,
         "its tile is larger than 256 x 256": max(plan.tile_m, plan.tile_n) <= 256,
     }
     enforce(shared | rules)

@@ -9,12 +9,12 @@ from ....runtime.integers import round_up
 from ....runtime.launch import Cost
 from ....targets import Backend, Target
 from ...arguments import EpilogueArguments, size
-from ...blueprint import Blueprint, MisfitError, launch_of, scheduled
-from ...layout import Axis, Layout
-from ...lower import lower
+from ...epilogue.layout import Axis, Layout
+from ...epilogue.lower import lower
+from ...epilogue.schedule import Schedule
+from ...kernel_spec import InfeasiblePlanError, KernelSpec, launch_of, scheduled
 from ...plan import Plan
 from ...problem import problem_arguments
-from ...schedule import Schedule
 from ..common.buffers import best_buffered
 from ..common.cost import epilogue_nanoseconds
 from ..common.product import Abilities
@@ -93,7 +93,7 @@ def shapes(recipe: Recipe, target: Target, backend: Backend) -> Iterator[Plan]:
 
 
 def _shape(recipe: Recipe, target: Target, width: int, warps: int) -> Plan:
-    return Plan(target, "cutedsl", _LANES, width, _depth(recipe, target), 0, warps, band=16)
+    return Plan(target, "cutedsl", _LANES, width, _depth(recipe, target), 0, warps, group_m=16)
 
 
 def _depth(recipe: Recipe, target: Target) -> int:
@@ -109,7 +109,9 @@ def fit(recipe: Recipe, shape: Plan) -> Plan:
     widths.sort(key=lambda width: (width % 32, abs(width * program.parts - 8 * shape.warps)))
 
     def deepest(width: int, buffers: int, prefetch: int) -> Plan:
-        return _deepest(recipe, replace(shape, slice_n=width, buffers=buffers, prefetch=min(prefetch, part_n // width)))
+        return _deepest(
+            recipe, replace(shape, subtile_n=width, buffers=buffers, prefetch=min(prefetch, part_n // width))
+        )
 
     return best_buffered(widths[:2], deepest, "its tile does not hold whole groups")
 
@@ -118,17 +120,19 @@ def _deepest(recipe: Recipe, plan: Plan) -> Plan:
     facts, schedule = _decide(recipe, plan)
     stages = (plan.target.shared_bytes - _BARRIER_BYTES - facts.team_bytes) // facts.stage_bytes
     if stages < 2:
-        raise MisfitError("its stages and staging buffers do not fit in shared memory")
+        raise InfeasiblePlanError("its stages and staging buffers do not fit in shared memory")
     buffers, prefetch = plan.buffers * bool(schedule.staged_stores), plan.prefetch * bool(schedule.staged_reads)
     return replace(plan, stages=min(stages, _MOST_STAGES), buffers=buffers, prefetch=prefetch)
 
 
-def blueprint(recipe: Recipe, plan: Plan) -> Blueprint:
+def kernel_spec(recipe: Recipe, plan: Plan) -> KernelSpec:
     _check(recipe, plan)
     facts, schedule = _decide(recipe, plan)
     shared = plan.stages * facts.stage_bytes + facts.team_bytes + _BARRIER_BYTES
     if not 2 <= plan.stages <= _MOST_STAGES or shared > plan.target.shared_bytes:
-        raise MisfitError(f"it needs 2 to {_MOST_STAGES} stages within {plan.target.shared_bytes} bytes, not {shared}")
+        raise InfeasiblePlanError(
+            f"it needs 2 to {_MOST_STAGES} stages within {plan.target.shared_bytes} bytes, not {shared}"
+        )
     maps = (*facts.a.arguments(plan.backend), *facts.b.arguments(plan.backend))
     operands = (*maps, size("m"), size("n"), size("k"), *problem_arguments(recipe))
     if facts.a.strip_rows:
@@ -137,13 +141,13 @@ def blueprint(recipe: Recipe, plan: Plan) -> Blueprint:
     launch = launch_of(
         [*operands, *epilogue.all],
         plan,
-        dependent=True,
+        pdl=True,
         cost=_cost(plan, facts, schedule),
         threads=32 * (plan.warps + facts.helpers),
         shared_bytes=shared,
     )
     patterns = (r"UTC\w*MMA", "UTCBAR", "UTMALDG", "LDTM")
-    return Blueprint(recipe, plan, schedule, "tcgen05", facts, operands, epilogue, launch, patterns)
+    return KernelSpec(recipe, plan, schedule, "tcgen05", facts, operands, epilogue, launch, patterns)
 
 
 def _check(recipe: Recipe, plan: Plan) -> None:
@@ -163,15 +167,15 @@ def _decide(recipe: Recipe, plan: Plan) -> tuple[Facts, Schedule]:
     a = routed(recipe, Loader("a", recipe.a.dtype, recipe.a_k_major, plan.tile_m, plan.tile_k))
     b = routed(recipe, Loader("b", recipe.b.dtype, recipe.b_k_major, part_n, plan.tile_k, program.parts))
     rules = {
-        "its slices do not divide its tile": part_n % plan.slice_n == plan.slice_n % 16 == 0,
-        "it prefetches more slices than a tile has": plan.prefetch <= min(8, part_n // plan.slice_n),
+        "its slices do not divide its tile": part_n % plan.subtile_n == plan.subtile_n % 16 == 0,
+        "it prefetches more slices than a tile has": plan.prefetch <= min(8, part_n // plan.subtile_n),
         "the rows of its tiles are too short to swizzle": b.swizzle >= 32,
-        "its sums do not fit in registers": plan.slice_n * program.parts * 4 <= _MOST_SUMS * plan.warps,
+        "its sums do not fit in registers": plan.subtile_n * program.parts * 4 <= _MOST_SUMS * plan.warps,
     }
     check(plan, rules)
     # Thread i of a warpgroup reads lane i. Two warpgroups take turns along it, in the longest runs that suit any group.
-    turns = {7: (plan.slice_n & -plan.slice_n) // 2} if plan.warps == 8 else {}
-    layout = Layout(Axis.of(_LANES, {bit: 1 << bit for bit in range(7)}), Axis.of(plan.slice_n, turns))
+    turns = {7: (plan.subtile_n & -plan.subtile_n) // 2} if plan.warps == 8 else {}
+    layout = Layout(Axis.of(_LANES, {bit: 1 << bit for bit in range(7)}), Axis.of(plan.subtile_n, turns))
     schedule = scheduled(program, layout, 32, reads=plan.prefetch > 0, stores=plan.buffers > 0)
     stores, reads = schedule.output_bytes, schedule.input_bytes
     team = stores * plan.buffers + reads * plan.prefetch + round_up(schedule.exchange_bytes, 16)

@@ -17,8 +17,8 @@ from ....errors import Unsupported
 from ....recipe.model import Operand, Recipe
 from ....runtime.integers import ceil_div
 from ....targets import Backend
-from ...arguments import Argument
-from ...lower import lower
+from ...arguments import KernelArgument
+from ...epilogue.lower import lower
 from ...plan import Plan
 from ...problem import route_of
 from .operands import ColumnLoader, Loader, TiledLoader
@@ -47,7 +47,7 @@ class Feed:
     chunk: int  # how much of K is decoded at a time
 
     @property
-    def arguments(self) -> list[Argument]:
+    def arguments(self) -> list[KernelArgument]:
         return [argument for scales in self.scales.values() for argument in scales.arguments]
 
     @property
@@ -104,17 +104,17 @@ def _check_routes(recipe: Recipe) -> None:
         route, tiled = route_of(recipe, name), operand.transform != "none"
         if route.ranged and (tiled or operand.scale or operand.dtype.bits == 4):
             problem = "an expert's range of K may start inside a block of scales, a byte or a stored tile"
-            mend = "With ragged_k, use plain 16-bit or 8-bit operands."
+            hint = "With ragged_k, use plain 16-bit or 8-bit operands."
         elif route.ragged and tiled:
-            problem, mend = "an expert's rows may start inside a stored tile", "Pre-tile only b."
+            problem, hint = "an expert's rows may start inside a stored tile", "Pre-tile only b."
         elif route.gathered and operand.dtype.bits == 4:
-            problem, mend = "on sm_90a, rows of 4-bit codes cannot be gathered", "Use a 16-bit or 8-bit a."
+            problem, hint = "on sm_90a, rows of 4-bit codes cannot be gathered", "Use a 16-bit or 8-bit a."
         elif route.gathered and operand.scale and operand.scale.block[0] > 1:
             problem = "on sm_90a, each gathered row needs scales of its own"
-            mend = f"Use block: [1, {operand.scale.block[1]}]."
+            hint = f"Use block: [1, {operand.scale.block[1]}]."
         else:
             continue
-        raise Unsupported(recipe.position(name), problem, mend)
+        raise Unsupported(recipe.position(name), problem, hint)
 
 
 def _is_readable(operand: Operand, k_major: bool, backend: Backend) -> bool:
@@ -181,8 +181,8 @@ def feed_rules(recipe: Recipe, plan: Plan, parts: int) -> dict[str, bool]:
     rules = {
         f"its depth must be {' or '.join(map(str, depths))}": plan.tile_k in depths,
         "Gluon copies at most 128 bytes of a row of b": plan.backend != "gluon" or plan.tile_k * b_bits <= 1024,
-        "teams take turns only where the MMA reads the ring as it is": way == "direct" or plan.teams == 1,
-        "only the instruction's first operand can be decoded in registers": way != "decoded" or plan.swap,
+        "teams take turns only where the MMA reads the ring as it is": way == "direct" or plan.consumers == 1,
+        "only the instruction's first operand can be decoded in registers": way != "decoded" or plan.swap_ab,
     }
     if way != "direct" and all(rules.values()):
         feed = feed_of(recipe, plan, parts)
@@ -200,7 +200,7 @@ def is_crowded(recipe: Recipe, plan: Plan) -> bool:
 def registers(plan: Plan, feed: Feed) -> int:
     """What the main loop keeps in each thread."""
     sums = plan.tile_m * plan.tile_n // (32 * plan.warps)
-    blocks = (plan.tile_n if plan.swap else plan.tile_m) // (16 * plan.warps)
+    blocks = (plan.tile_n if plan.swap_ab else plan.tile_m) // (16 * plan.warps)
     if plan.backend == "gluon":
         return sums + (blocks * feed.wave_n // 2 if feed.way == "promoted" else 0)
     loads = ceil_div(plan.tile_k, feed.granule * _QUAD)

@@ -25,7 +25,7 @@ def with_feed(cost: Cost, recipe: Recipe, plan: Plan, feed: Feed) -> Cost:
         return cost
     step = max(_copy_cycles(recipe, plan), _loop_cycles(recipe, plan, feed)) / _CYCLES_PER_NS
     if in_fours(recipe, plan):  # the other three decode while one block sums a split tile
-        cost = replace(cost, neighbours=4, split=cost.split / 4)
+        cost = replace(cost, ctas_per_sm=4, split=cost.split / 4)
     scale_bits = (1 + b.zero) * b.scale.dtype.bits / (b.scale.block[0] * b.scale.block[1]) if b.scale else 0
     return replace(cost, step=round(step, 1), element_bytes=round((b.dtype.bits + scale_bits) / 8, 3))
 

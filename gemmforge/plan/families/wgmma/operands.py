@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ....dtypes import Dtype
 from ....runtime.launch import View
 from ....targets import Backend
-from ...arguments import Argument, mapped, pointed, windowed
+from ...arguments import KernelArgument, mapped, pointed, windowed
 from ...plan import Plan
 from ...problem import Route
 
@@ -115,7 +115,7 @@ class Loader:
         plain = self.k_major and self.packing == 1 and not (self.route.gathered or self.route.ranged)
         return 0 if not plain else 8 if self.rows <= 32 else 16
 
-    def strips(self) -> Argument:
+    def strips(self) -> KernelArgument:
         (whole,) = self.arguments("cutedsl")
         assert whole.view
         box = (*(1,) * self.route.stacked, self.strip_rows, self.box[1])
@@ -123,7 +123,7 @@ class Loader:
             replace(whole.view, name=f"{self.name}_strips"), self.storage, self.item_bytes, box, box, "cutedsl"
         )
 
-    def arguments(self, backend: Backend) -> list[Argument]:
+    def arguments(self, backend: Backend) -> list[KernelArgument]:
         names = [f"{self.name}{part}" for part in range(self.parts)] if self.parts > 1 else [self.name]
         dim = -2 if self.k_major != self.transposed else -1
         views = [
@@ -159,7 +159,7 @@ class TiledLoader(Loader):
     def box(self) -> tuple[int, ...]:
         return self.block
 
-    def arguments(self, backend: Backend) -> list[Argument]:
+    def arguments(self, backend: Backend) -> list[KernelArgument]:
         plain = super().arguments(backend)
         return [replace(each, view=replace(each.view, chunk_dim=-4)) for each in plain if each.view]
 
@@ -198,7 +198,7 @@ class ColumnLoader(TiledLoader):
         size = down * lines * TILE_BYTES
         return [Copy(part, 0, k, i * size, line) for i, (k, line, part) in enumerate(corners)]
 
-    def arguments(self, backend: Backend) -> list[Argument]:
+    def arguments(self, backend: Backend) -> list[KernelArgument]:
         swizzle = 0 if self.in_matrices else TILE_BYTES
         maps = super().arguments(backend)
         return [replace(each, parameters=(replace(each.parameters[0], swizzle=swizzle),)) for each in maps]
@@ -208,4 +208,4 @@ def accumulator_strides(plan: Plan) -> tuple[dict[int, int], dict[int, int]]:
     """Along m and along n, by bit of a thread's number. A warp holds 16 rows: lanes take 8 by 4 pairs of columns."""
     down = {2: 1, 3: 2, 4: 4, 5: 16, 6: 32} | ({7: 64} if plan.warps == 8 else {})
     across = {0: 2, 1: 4}
-    return (across, down) if plan.swap else (down, across)
+    return (across, down) if plan.swap_ab else (down, across)

@@ -40,5 +40,5 @@ def _suited(recipe: Recipe, shape: Plan) -> Plan:
     if recipe.problem == "ragged_k":
         return replace(shape, split_k=False)
     if recipe.problem == "ragged_m":  # a pair along M would round each expert's rows up to two tiles
-        return replace(shape, cluster_m=1, cluster_n=1, band=shape.band * shape.cluster_m)
+        return replace(shape, cluster_m=1, cluster_n=1, group_m=shape.group_m * shape.cluster_m)
     return replace(shape, cluster_n=1) if recipe.gather else shape

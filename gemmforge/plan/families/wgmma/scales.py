@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from ....dtypes import E8M0, Dtype
 from ....recipe.model import Recipe
 from ....runtime.launch import View
-from ...arguments import Argument, pointed
-from ...layout import Axis
+from ...arguments import KernelArgument, pointed
+from ...epilogue.layout import Axis
 from ...plan import Plan
 from .operands import accumulator_strides
 
@@ -31,7 +31,7 @@ class Scales:
         return "u8" if self.dtype == E8M0 else self.dtype.name
 
     @property
-    def arguments(self) -> list[Argument]:
+    def arguments(self) -> list[KernelArgument]:
         item = self.dtype.storage_bytes
         names = [f"{self.name}_{role}" for role in ("scale", "zero")[: 1 + self.zero]]
         return [pointed(View(name, name, False, item), self.storage, item, 2 + self.stacked) for name in names]
@@ -53,6 +53,6 @@ def scales_of(recipe: Recipe, plan: Plan, parts: int) -> dict[str, Scales]:
     if scale := recipe.b.scale:
         held = Axis.of(part_n, cols)
         span = math.gcd(part_n, scale.block[0])
-        span = 1 if plan.swap or span < _LANE_COLUMNS else span
+        span = 1 if plan.swap_ab or span < _LANE_COLUMNS else span
         made["b"] = Scales("b", scale.dtype, scale.block, recipe.b.zero, recipe.stacks("b"), held, parts, span)
     return made

@@ -7,7 +7,7 @@ from typing import Any
 
 from ....recipe.model import Recipe
 from ....targets import Backend, Target
-from ...lower import lower
+from ...epilogue.lower import lower
 from ...plan import Plan
 
 _BAND_ROWS = 2048  # makes a wave of large tiles about square, so that it asks DRAM for the least
@@ -23,7 +23,7 @@ class _Shapes:
 
     def plan(self, tile_m: int, tile_n: int, k: int = 64, **fields: Any) -> Plan:
         depth, band = k if self.clusters else 64, round(_BAND_ROWS / tile_m)
-        return Plan(self.target, self.backend, tile_m, tile_n, depth, stages=0, band=band, **fields)
+        return Plan(self.target, self.backend, tile_m, tile_n, depth, stages=0, group_m=band, **fields)
 
     def single(self, m: int, n: int, k: int = 64) -> Plan:
         return self.plan(m, n, k, warps=4 if m == 64 else 8)
@@ -32,17 +32,17 @@ class _Shapes:
         return self.plan(m, n, warps=8)
 
     def pingpong(self, m: int, n: int) -> Plan:
-        return self.plan(m, n, warps=4, teams=2)
+        return self.plan(m, n, warps=4, consumers=2)
 
     def turned(self, m: int, n: int) -> Plan:
         """Ping-pong on the transposed tile. Groups along n need not divide 192, and each store writes longer rows."""
-        return self.paired(replace(self.pingpong(m, n), swap=True), along_m=False)
+        return self.paired(replace(self.pingpong(m, n), swap_ab=True), along_m=False)
 
     def paired(self, shape: Plan, along_m: bool = True) -> Plan:
         """Two blocks side by side, each of which loads half of the operand that they share."""
         if not self.clusters:
             return shape
-        return replace(shape, cluster_m=2, band=shape.band // 2) if along_m else replace(shape, cluster_n=2)
+        return replace(shape, cluster_m=2, group_m=shape.group_m // 2) if along_m else replace(shape, cluster_n=2)
 
     def split(self, m: int, n: int, k: int = 64) -> Plan:
         return replace(self.single(m, n, k), split_k=self.clusters)
@@ -51,7 +51,7 @@ class _Shapes:
         """At least `n` wide: each part needs 64 rows of the instruction, and whole groups."""
         part = math.lcm(max(64, n // self.program.parts), self.program.granule(1))
         warps = 8 if m >= 64 and part % 128 == 0 else 4
-        return self.plan(m, part * self.program.parts, k, warps=warps, swap=True, split_k=self.clusters)
+        return self.plan(m, part * self.program.parts, k, warps=warps, swap_ab=True, split_k=self.clusters)
 
     def streaming(self, m: int) -> Plan:
         """For a few rows: the narrowest tile, and as deep as leaves room for four stages."""

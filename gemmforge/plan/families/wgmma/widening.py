@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from ....dtypes import Dtype
 from ....recipe.model import Operand
-from ...layout import Layout
+from ...epilogue.layout import Layout
 from ..common.feeds import STORED_DIGITS, coalesced
 from .operands import TILE_BYTES, TILE_ROWS
 

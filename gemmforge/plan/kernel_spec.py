@@ -8,31 +8,31 @@ from typing import Any, Protocol
 from ..recipe.model import Recipe
 from ..runtime.launch import Launch
 from ..targets import Backend, Target
-from .arguments import Argument, EpilogueArguments
-from .layout import Layout, NoLayoutError
-from .lower import TileProgram
+from .arguments import EpilogueArguments, KernelArgument
+from .epilogue.layout import Layout, NoLayoutError
+from .epilogue.lower import TileProgram
+from .epilogue.schedule import Schedule
 from .plan import Plan
-from .schedule import Schedule
 
 
-class MisfitError(Exception):
+class InfeasiblePlanError(Exception):
     """A plan cannot serve a recipe. The message says why."""
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class KernelSpec:
     recipe: Recipe
     plan: Plan
     schedule: Schedule
     skeleton: str  # the template's name, in the backend's folder
     facts: Any  # what that template alone needs
-    operands: tuple[Argument, ...]  # the arguments of the main loop and the scheduler
+    operands: tuple[KernelArgument, ...]  # the arguments of the main loop and the scheduler
     epilogue: EpilogueArguments
     launch: Launch
     instructions: tuple[str, ...]  # patterns that the machine code must hold
 
     @property
-    def arguments(self) -> list[Argument]:
+    def arguments(self) -> list[KernelArgument]:
         return [*self.operands, *self.epilogue.all]
 
     @property
@@ -40,16 +40,16 @@ class Blueprint:
         return self.plan.tile_n // self.schedule.program.parts
 
     @property
-    def unrolled_slots(self) -> int:
+    def unrolled_instructions(self) -> int:
         """An estimate of the epilogue's length in instructions, since every slice is unrolled."""
-        return self.schedule.issue_slots * self.plan.slices(self.schedule.program.parts)
+        return self.schedule.issue_slots * self.plan.subtiles(self.schedule.program.parts)
 
 
 def enforce(rules: Mapping[str, bool]) -> None:
     """Each rule says what is wrong where it does not hold."""
     for problem, holds in rules.items():
         if not holds:
-            raise MisfitError(problem)
+            raise InfeasiblePlanError(problem)
 
 
 @lru_cache(maxsize=1024)
@@ -60,10 +60,10 @@ def scheduled(
     try:
         return Schedule(program, layout, warp_size, stage_reads=reads, stage_stores=stores, early_registers=early)
     except NoLayoutError:
-        raise MisfitError("its tile does not hold whole groups") from None
+        raise InfeasiblePlanError("its tile does not hold whole groups") from None
 
 
-def launch_of(arguments: Sequence[Argument], plan: Plan, **fields: Any) -> Launch:
+def launch_of(arguments: Sequence[KernelArgument], plan: Plan, **fields: Any) -> Launch:
     views = tuple(argument.view for argument in arguments if argument.view)
     parameters = tuple(parameter for argument in arguments for parameter in argument.parameters)
     return Launch(
@@ -81,7 +81,7 @@ class Family(Protocol):
         """Every tile shape that is worth tuning over, or that some group size needs."""
 
     def fit(self, recipe: Recipe, shape: Plan) -> Plan:
-        """The shape, with stages and slices that suit the recipe and the chip. Raises MisfitError."""
+        """The shape, with stages and slices that suit the recipe and the chip. Raises InfeasiblePlanError."""
 
-    def blueprint(self, recipe: Recipe, plan: Plan) -> Blueprint:
-        """Raises MisfitError."""
+    def kernel_spec(self, recipe: Recipe, plan: Plan) -> KernelSpec:
+        """Raises InfeasiblePlanError."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from ..dtypes import F32, I32, I64, Dtype
-from ..epilogue.fold import to_f32
-from ..epilogue.ops import POINTWISE
+from ...dtypes import F32, I32, I64, Dtype
+from ...epilogue.fold import to_f32
+from ...epilogue.ops import POINTWISE
 from .values import Register, Value, Values
 
 Bounds = tuple[int, int]
@@ -59,7 +59,7 @@ def _invertible(x: Value) -> bool:
     return 0 < factor <= 0.25 and max(floors, default=0) * factor >= 2.0**-125
 
 
-class Arithmetic(Values):
+class PointwiseBuilder(Values):
     def __init__(self, converts_fp8: bool) -> None:
         super().__init__()
         self._converted = ("bf16", "f16", "f32", "i8", "i32", "i64", *(("e4m3", "e5m2") if converts_fp8 else ()))
@@ -98,10 +98,10 @@ class Arithmetic(Values):
             return self._integer(op, args)
         if op == "div" and last.is_constant and 2.0**-126 <= abs(last.detail) <= 2.0**126:
             return self.make("mul", "f32", args[0], self.constant(1 / to_f32(last.detail)))
-        if op == "div" and last.op == "spread" and _invertible(last.args[0]):
+        if op == "div" and last.op == "broadcast" and _invertible(last.args[0]):
             inverse = self.make("reciprocal", "f32", last.args[0])
             return self.make(
-                "mul", "f32", args[0], self.make("spread", "f32", inverse, detail=last.detail, domain=last.domain)
+                "mul", "f32", args[0], self.make("broadcast", "f32", inverse, detail=last.detail, domain=last.domain)
             )
         return self.make(op, "bool" if POINTWISE[op].rule == "compare" else last.register, *args)
 

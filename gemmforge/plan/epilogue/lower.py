@@ -1,6 +1,6 @@
 """From the epilogue IR to the tile program.
 
-A chunked `split` or `join` pairs columns that lie far apart, so no tile could do it in registers. Instead, the wish
+A chunked `split` or `join` pairs columns that lie far apart, so no tile could do it in registers. Instead, the request
 for one chunk is pushed down to the leaves: the accumulator becomes `parts` products with different rows of `b`, and
 inputs and outputs become views of one chunk each.
 """
@@ -11,25 +11,25 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache
 
-from ..dtypes import I32, I64
-from ..epilogue import ir
-from ..epilogue.chunks import PARTS, PIECES
-from ..errors import Unsupported
-from ..recipe.model import Output, Recipe
-from ..targets import Target
-from .arithmetic import Arithmetic, bounds_of, register_for, wrapped
-from .values import ACCUMULATOR, Domain, Piece, Store, Tensor, Value
+from ...dtypes import I32, I64
+from ...epilogue import ir
+from ...epilogue.chunks import PARTS, PIECES
+from ...errors import Unsupported
+from ...recipe.model import Output, Recipe
+from ...targets import Target
+from .arithmetic import PointwiseBuilder, bounds_of, register_for, wrapped
+from .values import ACCUMULATOR, Domain, OutputStore, Piece, TensorChunk, Value
 
 _INDEX = (0, int(I32.highest) - 1)
 _COMBINERS = {"sum": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}
 
-Wish = tuple[ir.Node, Piece, Domain]
+Request = tuple[ir.Node, Piece, Domain]
 
 
 @dataclass(frozen=True, eq=False)
 class TileProgram:
     parts: int
-    stores: tuple[Store, ...]
+    stores: tuple[OutputStore, ...]
     names: Mapping[Value, str]
     origins: Mapping[Domain, ir.Node]  # a node that needs each domain, for errors
     moves_rows: bool = False  # a row is stored at its `destination`: where `scatter` says, or not at all
@@ -48,20 +48,20 @@ class TileProgram:
         return math.lcm(*(domain[axis].numerator for domain in self.domains))
 
 
-class _Misfit(Exception):
+class _ChunkMismatch(Exception):
     """This number of parts or pieces does not suit a node."""
 
 
 @lru_cache(maxsize=64)
 def lower(recipe: Recipe, target: Target) -> TileProgram:
-    misfit = recipe.position("epilogue")
+    position = recipe.position("epilogue")
     for parts in PARTS:
         try:
             return _Lowering(recipe, target, parts).program()
-        except _Misfit as error:
-            misfit = error.args[0]
+        except _ChunkMismatch as error:
+            position = error.args[0]
     raise Unsupported(
-        misfit,
+        position,
         "this value combines columns of the product that no tile holds together",
         "Give the groups of the splits and joins that meet here the same order, or store the values apart.",
     )
@@ -71,8 +71,8 @@ class _Lowering:
     def __init__(self, recipe: Recipe, target: Target, parts: int) -> None:
         self.recipe = recipe
         self.parts = parts
-        self.make = Arithmetic(converts_fp8=target.fp8 and target.vendor == "nvidia")
-        self.done: dict[Wish, Value] = {}
+        self.make = PointwiseBuilder(converts_fp8=target.fp8 and target.vendor == "nvidia")
+        self.done: dict[Request, Value] = {}
         self.names: dict[Value, str] = {}
         self.origins: dict[Domain, ir.Node] = {}
         exact = [rule for rule in recipe.program.multiples if rule.extent.group == 1]
@@ -83,7 +83,7 @@ class _Lowering:
         moves_rows = self.recipe.scatter or self.recipe.problem == "ragged_m"
         return TileProgram(self.parts, tuple(stores), self.names, self.origins, moves_rows)
 
-    def _stores(self, output: Output) -> list[Store]:
+    def _stores(self, output: Output) -> list[OutputStore]:
         node = self.recipe.program.results[output.name]
         assert node.shape.rows and node.shape.cols
         for count in PIECES:
@@ -91,12 +91,12 @@ class _Lowering:
             pieces = [Piece(number, count) for number in range(count)]
             try:
                 values = [self._value((node, piece, domain)) for piece in pieces]
-            except _Misfit:
+            except _ChunkMismatch:
                 continue
             return [self._store(output, node, *pair, domain) for pair in zip(values, pieces, strict=True)]
-        raise _Misfit(node.position)
+        raise _ChunkMismatch(node.position)
 
-    def _store(self, output: Output, node: ir.Node, value: Value, piece: Piece, domain: Domain) -> Store:
+    def _store(self, output: Output, node: ir.Node, value: Value, piece: Piece, domain: Domain) -> OutputStore:
         value = self.make.encode(value, output.dtype)
         if output.dtype.bits == 4:
             if piece.of > 1:
@@ -109,25 +109,25 @@ class _Lowering:
         if self.recipe.stacks_outputs:
             index.insert(0, self._expert())
         storage = self.make.storage(output.dtype)
-        tensor = Tensor(output.name, output.dtype, storage, len(index), piece, True, output.column_major)
-        return Store(tensor, value, tuple(index), domain)
+        tensor = TensorChunk(output.name, output.dtype, storage, len(index), piece, True, output.column_major)
+        return OutputStore(tensor, value, tuple(index), domain)
 
     def _pack_pairs(self, codes: Value, domain: Domain) -> Value:
         codes = self._real_only(codes, 1, domain, 2, 0)
         low, high = (self._moved("member", codes, detail=j, domain=domain.scaled(1, 2)) for j in range(2))
         return self.make.apply("add", low, self.make.apply("mul", high, 16))
 
-    def _value(self, wish: Wish) -> Value:
+    def _value(self, request: Request) -> Value:
         """Runs `_build` without recursion, since chains may be long."""
-        stack = [(wish, self._build(*wish))]
+        stack = [(request, self._build(*request))]
         answer: Value | None = None
         while stack:
-            wish, builder = stack[-1]
+            request, builder = stack[-1]
             try:
                 wanted = next(builder) if answer is None else builder.send(answer)
             except StopIteration as finished:
-                answer = self.done[wish] = finished.value
-                self._record(wish, finished.value)
+                answer = self.done[request] = finished.value
+                self._record(request, finished.value)
                 stack.pop()
                 continue
             if wanted[0].shape.cols is None:
@@ -138,17 +138,17 @@ class _Lowering:
         assert answer is not None
         return answer
 
-    def _record(self, wish: Wish, value: Value) -> None:
-        node, _, domain = wish
+    def _record(self, request: Request, value: Value) -> None:
+        node, _, domain = request
         self.origins.setdefault(domain, node)
         name = node.input.name if isinstance(node, ir.Read) else None
         if name := self.recipe.program.names.get(node, name):
             self.names[value] = name
 
-    def _build(self, node: ir.Node, piece: Piece, domain: Domain) -> Generator[Wish, Value, Value]:
+    def _build(self, node: ir.Node, piece: Piece, domain: Domain) -> Generator[Request, Value, Value]:
         args = []
-        for wish in self._wishes(node, piece, domain):
-            args.append((yield wish))
+        for request in self._requests(node, piece, domain):
+            args.append((yield request))
         match node:
             case ir.Acc():
                 return self._acc(node, piece)
@@ -164,22 +164,22 @@ class _Lowering:
                 return self.make.cast(args[0], node.dtype)
             case ir.Reduce():
                 return self._reduce(node, args[0], domain)
-            case ir.Spread():
-                return self._moved("spread", args[0], detail=_axis(node.axis), domain=domain)
+            case ir.Broadcast():
+                return self._moved("broadcast", args[0], detail=_axis(node.axis), domain=domain)
             case ir.Split() | ir.Join() if node.group.chunked:
                 return args[0]
             case ir.Split():
                 return self._moved("member", args[0], detail=node.member, domain=domain)
         return self._moved("join", *args, domain=domain)
 
-    def _wishes(self, node: ir.Node, piece: Piece, domain: Domain) -> list[Wish]:
+    def _requests(self, node: ir.Node, piece: Piece, domain: Domain) -> list[Request]:
         """The pieces of its arguments, and their domains, that one piece of a node is made from."""
         match node:
             case ir.Reduce():
                 if node.group.axis == "n" and piece.of > 1:
                     self._need_whole(node, domain)
                 domain = domain.scaled(_axis(node.group.axis), Fraction(1, node.group.size))
-            case ir.Spread():
+            case ir.Broadcast():
                 domain = domain.scaled(_axis(node.axis), node.times)
                 if node.axis == "n" and piece.of > 1:
                     self._need_whole(node, domain)
@@ -190,7 +190,7 @@ class _Lowering:
             case ir.Join() if node.group.chunked:
                 each = piece.of // node.group.size
                 if not each:
-                    raise _Misfit(node.position)
+                    raise _ChunkMismatch(node.position)
                 return [(node.args[piece.number // each], Piece(piece.number % each, each), domain)]
             case ir.Join():
                 domain = domain.scaled(1, node.group.size)
@@ -205,11 +205,11 @@ class _Lowering:
     def _need_whole(self, node: ir.Node, domain: Domain) -> None:
         """A group, or a packed pair, must not lie across two pieces."""
         if not self._whole(domain):
-            raise _Misfit(node.position)
+            raise _ChunkMismatch(node.position)
 
     def _acc(self, node: ir.Node, piece: Piece) -> Value:
         if piece.of != self.parts or not self._whole(ACCUMULATOR):
-            raise _Misfit(node.position)
+            raise _ChunkMismatch(node.position)
         if node.kind == "int":
             return self.make.make("acc", "i32", detail=piece.number, domain=ACCUMULATOR, bounds=bounds_of(I32))
         return self.make.make("acc", "f32", detail=piece.number, domain=ACCUMULATOR)
@@ -252,10 +252,10 @@ class _Lowering:
         if source.per_expert:
             index = [self._expert(), *index]
         piece = piece if source.shape.cols else Piece()
-        tensor = Tensor(source.name, source.dtype, self.make.storage(source.dtype), len(index), piece)
+        tensor = TensorChunk(source.name, source.dtype, self.make.storage(source.dtype), len(index), piece)
         return self.make.decode(self._stored(tensor, index), source.dtype)
 
-    def _stored(self, tensor: Tensor, index: list[Value]) -> Value:
+    def _stored(self, tensor: TensorChunk, index: list[Value]) -> Value:
         dtype = tensor.dtype
         if dtype.kind == "float" and tensor.storage != "u8":
             return self.make.make("read", "f32", *index, detail=tensor)
@@ -277,7 +277,7 @@ class _Lowering:
     def _real_only(self, x: Value, axis: int, domain: Domain, size: int, padding: float) -> Value:
         """`x`, with `padding` past the problem's edge, where a group of `size` could see it."""
         varies = (not axis, bool(axis))
-        real = self.make.make("is_real", "bool", self._count(axis, domain), detail=axis, domain=domain, varies=varies)
+        real = self.make.make("in_bounds", "bool", self._count(axis, domain), detail=axis, domain=domain, varies=varies)
         # With no mask, a value that is the same everywhere would have no domain to be reduced from.
         if axis and x.domain and self._whole(domain.scaled(1, size)):
             return x
@@ -297,7 +297,7 @@ class _Lowering:
             return make.apply("div", result, make.convert(real, "f32"))
         if node.op == "logsumexp":
             peak = make.apply("where", make.apply("eq", make.apply("abs", result), math.inf), 0.0, result)
-            shifted = make.apply("sub", x, self._moved("spread", peak, detail=axis, domain=source))
+            shifted = make.apply("sub", x, self._moved("broadcast", peak, detail=axis, domain=source))
             total = self._combine("sum", make.apply("exp", shifted), axis, size, domain)
             return make.apply("add", make.apply("log", total), peak)
         return result

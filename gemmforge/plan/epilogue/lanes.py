@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ..epilogue.ir import in_order
+from ...epilogue.ir import in_order
 from .values import STRUCTURAL, Value
 
 _WIDEST_BYTES = 16
@@ -18,7 +18,7 @@ class Lanes:
     width: int = 1
 
 
-class _Line(NamedTuple):
+class _Affine(NamedTuple):
     """Over a run, an integer is `first + step * i`, where `first` is a multiple of `align`."""
 
     step: int
@@ -43,43 +43,45 @@ def classify(read: Value, run: int) -> Lanes:
     return Lanes("contiguous" if follows_columns else "gather")
 
 
-def _lines(index: tuple[Value, ...], width: int) -> list[_Line | None]:
-    known: dict[Value, _Line | None] = {}
+def _lines(index: tuple[Value, ...], width: int) -> list[_Affine | None]:
+    known: dict[Value, _Affine | None] = {}
     for value in in_order(index):
         known[value] = _line(value, [known[arg] for arg in value.args], width)
     return [known[value] for value in index]
 
 
-def _line(value: Value, args: list[_Line | None], width: int) -> _Line | None:
+def _line(value: Value, args: list[_Affine | None], width: int) -> _Affine | None:
     if value.is_constant:
-        return _Line(0, _even_part(value.detail) if value.register in ("i32", "i64") else 1)
+        return _Affine(0, _even_part(value.detail) if value.register in ("i32", "i64") else 1)
     if value.op == "position":
-        return _Line(1, width) if value.detail == 1 else _Line(0)
-    if value.op == "spread" and value.detail == 1 and value.domain and value.args[0].domain:
-        return _Line(0) if value.args[0].domain.cols / value.domain.cols % width == 0 else None
+        return _Affine(1, width) if value.detail == 1 else _Affine(0)
+    if value.op == "broadcast" and value.detail == 1 and value.domain and value.args[0].domain:
+        return _Affine(0) if value.args[0].domain.cols / value.domain.cols % width == 0 else None
     lines = [line for line in args if line is not None]
-    if value.op in ("acc", "is_real") or value.op in STRUCTURAL or len(lines) < len(args):
+    if value.op in ("acc", "in_bounds") or value.op in STRUCTURAL or len(lines) < len(args):
         return None
     if value.register in ("i32", "i64") and (affine := _affine(value, lines, width)):
         return affine
-    return _Line(0) if all(line.step == 0 for line in lines) else None
+    return _Affine(0) if all(line.step == 0 for line in lines) else None
 
 
-def _affine(value: Value, args: list[_Line], width: int) -> _Line | None:
+def _affine(value: Value, args: list[_Affine], width: int) -> _Affine | None:
     match value.op, args:
         case ("to_i32" | "to_i64", [x]):
             return x
         case ("neg", [x]):
-            return _Line(-x.step, x.align)
+            return _Affine(-x.step, x.align)
         case ("add" | "sub", [x, y]):
-            return _Line(x.step + y.step if value.op == "add" else x.step - y.step, min(x.align, y.align))
+            return _Affine(x.step + y.step if value.op == "add" else x.step - y.step, min(x.align, y.align))
         case ("mul", [x, y]):
             factor = next((arg.detail for arg in value.args if arg.is_constant), None)
             if factor is not None or x.step == y.step == 0:
-                return _Line((x.step + y.step) * (factor or 0), min(_ANY, x.align * y.align))
+                return _Affine((x.step + y.step) * (factor or 0), min(_ANY, x.align * y.align))
         case (op, [x, _]) if (divisor := _divisor(value)) and x.step == 1 and x.align >= width:
             if divisor % width == 0:
-                return _Line(1, min(x.align, _even_part(divisor))) if op in ("mask", "remainder", "mod") else _Line(0)
+                return (
+                    _Affine(1, min(x.align, _even_part(divisor))) if op in ("mask", "remainder", "mod") else _Affine(0)
+                )
     return None
 
 

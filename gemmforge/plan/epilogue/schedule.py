@@ -3,32 +3,23 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..epilogue.ir import in_order
-from ..runtime.integers import ceil_div, round_up
+from ...epilogue.ir import in_order
+from ...runtime.integers import ceil_div, round_up
+from . import costs
 from .lanes import Lanes, classify
 from .layout import Layout, Sharing
 from .lower import TileProgram
-from .values import STRUCTURAL, Domain, Store, Tensor, Value
+from .values import STRUCTURAL, Domain, OutputStore, TensorChunk, Value
 
 _SWIZZLE_PERIOD = 1024
 _LONGEST_BOX = 256
 
-# Issue slots per element. Special functions run at a quarter of the rate of the others, or less.
-_SLOTS = {
-    **dict.fromkeys(("constant", "acc", "number", "size", "expert", "spread", "join", "neg", "abs"), 0),
-    **dict.fromkeys(("exp", "exp2", "sqrt", "rsqrt", "floor", "ceil", "round", "nearest_i32"), 6),
-    **dict.fromkeys(("sigmoid", "silu", "gelu", "gelu_tanh", "encode_e2m1"), 14),
-    **dict.fromkeys(("log", "log2", "log1p", "tanh", "erf", "softplus", "floordiv", "mod"), 28),
-    **dict.fromkeys(("sin", "cos", "pow"), 100),
-    **dict.fromkeys(("div", "read", "rounded"), 3),
-}
-
 
 @dataclass(frozen=True)
-class Staging:
+class StagedTile:
     """A slice of a tensor that passes through shared memory, and is moved by the copy engine."""
 
-    tensor: Tensor
+    tensor: TensorChunk
     domain: Domain
     block: tuple[int, int]  # as stored: the second dimension is contiguous
 
@@ -86,14 +77,14 @@ class Schedule:
         self.direct_stores = {s: self._store_width(s) for s in program.stores if s not in self.staged_stores}
         self.early_reads = self._early_reads(early_registers)
 
-    def _staging(self, tensor: Tensor, index: tuple[Value, ...], domain: Domain) -> Staging | None:
+    def _staging(self, tensor: TensorChunk, index: tuple[Value, ...], domain: Domain) -> StagedTile | None:
         """Worth it for tensors about as large as the product, which are read or written in place."""
         axes = [value.detail if value.op == "position" else None for value in index[-2:]]
         in_place = axes == ([1, 0] if tensor.transposed else [0, 1]) and all(i.op == "expert" for i in index[:-2])
         if not in_place or (tensor.transposed and self.program.moves_rows) or domain.rows > 1 or domain.cols > 4:
             return None
         rows, cols = self.layouts[domain].shape
-        staging = Staging(tensor, domain, (cols, rows) if tensor.transposed else (rows, cols))
+        staging = StagedTile(tensor, domain, (cols, rows) if tensor.transposed else (rows, cols))
         return staging if staging.row_bytes >= 32 and 8 <= staging.block[0] <= _LONGEST_BOX else None
 
     def _lanes(self, read: Value) -> Lanes:
@@ -101,7 +92,7 @@ class Schedule:
         fine = read.domain is not None and read.domain.cols <= 4
         return classify(read, self.layouts[read.domain].cols.run if read.domain and fine else 1)
 
-    def _store_width(self, store: Store) -> int:
+    def _store_width(self, store: OutputStore) -> int:
         if store.tensor.transposed or store.domain.cols > 4:
             return 1
         return min(self.layouts[store.domain].cols.run, 16 // store.tensor.dtype.storage_bytes)
@@ -133,7 +124,7 @@ class Schedule:
 
     @property
     def masks_edges(self) -> bool:
-        return any(value.op == "is_real" for value in self.program.values)
+        return any(value.op == "in_bounds" for value in self.program.values)
 
     @cached_property
     def gatherings(self) -> list[Value]:
@@ -161,7 +152,7 @@ class Schedule:
     @cached_property
     def issue_slots(self) -> int:
         """An estimate of the instructions that each warp issues for one slice."""
-        slots = sum(_SLOTS.get(value.op, 1) * self.registers(value) for value in self.program.values)
+        slots = sum(costs.issue_slots(value.op) * self.registers(value) for value in self.program.values)
         for value in self.gatherings:
             sharing = self.sharing(value)
             exchanges = 4 * (sharing.lanes.bit_length() - 1) + (2 * sharing.warps if sharing.warps > 1 else 0)

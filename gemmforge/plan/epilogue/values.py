@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
-from ..dtypes import Dtype
+from ...dtypes import Dtype
 
 Register = Literal["bool", "i32", "i64", "f32"]
 
-STRUCTURAL = ("reduce", "spread", "member", "join")  # the ops that move values between domains
+STRUCTURAL = ("reduce", "broadcast", "member", "join")  # the ops that move values between domains
 
 
 class Domain(NamedTuple):
@@ -33,7 +33,7 @@ class Piece(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorChunk:
     """A piece of an argument or output."""
 
     name: str
@@ -57,7 +57,7 @@ class Value:
     | expert             |                  |                              |
     | position           | the axis, 0 or 1 |                              |
     | is_real            | the axis         | how many positions are real  |
-    | read               | a Tensor         | one index for each dimension |
+    | read               | a TensorChunk         | one index for each dimension |
     | reduce             | (axis, combiner) | the value                    |
     | spread             | the axis         | the value                    |
     | member             | which member     | an interleaved value         |
@@ -80,8 +80,8 @@ class Value:
 
 
 @dataclass(frozen=True, eq=False)
-class Store:
-    tensor: Tensor
+class OutputStore:
+    tensor: TensorChunk
     value: Value
     index: tuple[Value, ...]  # an element whose index is out of range is dropped
     domain: Domain
