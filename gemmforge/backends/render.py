@@ -17,7 +17,7 @@ from ..targets import Backend
 from . import gluon, printer
 from .problem import spellings
 from .prune import prune
-from .spellings import TEMPLATE_GLOBALS
+from .spellings import RESERVED_NAMES, TEMPLATE_GLOBALS
 
 _WIDTH = 120
 _ROOTS = {
@@ -37,7 +37,7 @@ class Source:
 
 def render(recipe: Recipe, plan: Plan) -> Source:
     spec = kernel_spec(recipe, plan)
-    reserved = _library_names(plan.backend)
+    reserved = _library_names(plan.backend) | RESERVED_NAMES
     text = (
         _environment()
         .get_template(f"{plan.backend}/{spec.skeleton}.py.j2")

@@ -1,11 +1,12 @@
-"""How rendered source spells each op."""
+"""How rendered source spells each op, and the functions that it defines for them."""
 
-_INFIX = {
-    **{"add": "+", "sub": "-", "mul": "*", "both": "&", "either": "|", "mask": "&", "shift": ">>"},
-    **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="},
-}
-_RENAMED = {"abs": "absolute", "round": "nearest", "pow": "power", "div": "divide", "neg": "negate", "ne": "differs"}
-_TAKES_LITERALS = (*_INFIX, "where", "maximum", "minimum")
+import textwrap
+
+from ..epilogue.ops import POINTWISE
+
+# Lowering introduces `mask` and `shift`, for integer division by a power of two.
+_INFIX = {op.name: op.symbol for op in POINTWISE.values() if op.infix} | {"mask": "&", "shift": ">>"}
+_CONSTANTS = {name: value for op in POINTWISE.values() for name, value in op.constants.items()}
 
 
 def infix(op: str) -> str | None:
@@ -14,12 +15,25 @@ def infix(op: str) -> str | None:
 
 
 def function_name(op: str) -> str:
-    return _RENAMED.get(op, op)
+    return POINTWISE[op].function_name if op in POINTWISE else op
 
 
 def takes_literals(op: str) -> bool:
     """Whether an argument may be a plain Python number."""
-    return op in _TAKES_LITERALS
+    return op in _INFIX or (op in POINTWISE and POINTWISE[op].takes_literals)
 
 
-TEMPLATE_GLOBALS: dict[str, object] = {}
+def _op_functions(fast_math: bool) -> dict[str, str]:
+    """The source of each function that an op defines, by name, without the DSL's decorator."""
+    sources = {}
+    for op in POINTWISE.values():
+        for function in op.kernel_functions(fast_math):
+            body = textwrap.indent(textwrap.dedent(function.body).strip(), "    ")
+            sources[function.name] = f"def {function.name}({', '.join(function.parameters)}):\n{body}"
+    return sources
+
+
+TEMPLATE_GLOBALS: dict[str, object] = {"op_constants": _CONSTANTS, "op_functions": _op_functions}
+
+# What `shared/maths.py.j2` defines from the ops. A user's value must not hide any of these names.
+RESERVED_NAMES: frozenset[str] = frozenset((*_CONSTANTS, *_op_functions(False), *_op_functions(True)))

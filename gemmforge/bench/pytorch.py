@@ -14,16 +14,6 @@ from ..epilogue.ops import POINTWISE
 from ..recipe.model import Output, Recipe, Size
 from . import idioms
 
-_CALLS = {
-    "silu": "F.silu({})",
-    "softplus": "F.softplus({})",
-    "gelu": "F.gelu({})",
-    "gelu_tanh": "F.gelu({}, approximate='tanh')",
-    "to_int": "{}.long()",
-    "to_float": "{}.float()",
-    "floordiv": "torch.where({1} == 0, 0, {0} // torch.where({1} == 0, 1, {1}))",
-    "mod": "{0} % torch.where({1} == 0, 1, {1})",
-}
 _DIMS: dict[ir.Axis, int] = {"m": -2, "n": -1}
 
 
@@ -165,15 +155,14 @@ class _Printer:
 
     def _apply(self, node: ir.Pointwise, args: list[str]) -> str:
         op, is_number = POINTWISE[node.op], [arg in self.numbers for arg in node.args]
-        if all(is_number) or (op.name == "where" and is_number[0]):
+        if all(is_number) or (op.rule == "select" and is_number[0]):
             args[0], is_number[0] = self._tensor(node.args[0]), False
-        if op.name in ("maximum", "minimum") and any(is_number):
-            tensor, bound = args[::-1] if is_number[0] else args
-            return f"{tensor}.clamp_{'min' if op.name == 'maximum' else 'max'}({bound})"
+        if op.pytorch_with_number and any(is_number):
+            return op.pytorch_with_number.format(*(args[::-1] if is_number[0] else args))
         if op.rule == "integer" and is_number[1]:
             return f"{args[0]} {op.symbol} {args[1]}" if getattr(node.args[1], "value", 0) else f"{args[0]} * 0"
-        if op.name in _CALLS:
-            return _CALLS[op.name].format(*args)
+        if op.pytorch:
+            return op.pytorch.format(*args)
         if op.symbol:
             return f" {op.symbol} ".join(args) if op.arity == 2 else op.symbol + args[0]
         return f"torch.{op.name}({', '.join(args)})"

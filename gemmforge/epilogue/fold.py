@@ -1,37 +1,13 @@
-"""Operations on constants, worked out only where no rounding is involved."""
+"""Constant folding, done only where the result involves no rounding."""
 
 import math
-import operator
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
 Number = bool | int | float
-
-_EXACT: dict[str, Callable[..., Any]] = {
-    "neg": operator.neg,
-    "abs": abs,
-    "to_int": int,
-    "both": operator.and_,
-    "either": operator.or_,
-    "invert": operator.not_,
-    "floordiv": lambda x, y: x // y if y else 0,
-    "mod": lambda x, y: x % y if y else 0,
-    "where": lambda condition, x, y: x if condition else y,
-}
-_ORDERING: dict[str, Callable[..., Any]] = {
-    "maximum": max,
-    "minimum": min,
-    "relu": lambda x: max(x, type(x)()),
-    **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
-}
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
-}
+Fold = Callable[..., Number | None]  # gives None to leave the op to the kernel
 
 
 def to_f32(value: float) -> float:
@@ -41,26 +17,37 @@ def to_f32(value: float) -> float:
         return math.copysign(math.inf, value)
 
 
-def fold(op: str, values: Sequence[Number]) -> Number | None:
-    """The result, or None where f32 and exact arithmetic might disagree on it."""
-    if op in _EXACT:
-        return _EXACT[op](*values)
-    if op == "to_float":  # like a float literal, it is rounded to f32 where it is used
-        return float(values[0])
-    if any(isinstance(value, float) and to_f32(value) != value for value in values):
-        return None
-    if op in _ORDERING:
-        return _ORDERING[op](*values)
-    if op not in _ARITHMETIC or not all(map(math.isfinite, values)) or (op == "div" and values[1] == 0):
-        return None
-    result = _ARITHMETIC[op](*values)
-    if isinstance(result, float) and to_f32(result) != _ARITHMETIC[op](*map(Fraction, values)):
-        return None
-    return result
+def if_arguments_are_f32(function: Callable[..., Any]) -> Fold:
+    """Folds an op that compares its arguments, unless rounding them to f32 might change the answer."""
+
+    def fold(*values: Number) -> Number | None:
+        return function(*values) if all(map(_is_f32, values)) else None
+
+    return fold
+
+
+def if_result_is_f32(function: Callable[..., Any]) -> Fold:
+    """Folds arithmetic where f32 holds the arguments and the result exactly. `function` must accept fractions."""
+
+    def fold(*values: Number) -> Number | None:
+        if not all(_is_f32(value) and math.isfinite(value) for value in values):
+            return None
+        try:
+            result = function(*values)
+        except ZeroDivisionError:
+            return None
+        return None if isinstance(result, float) and to_f32(result) != function(*map(Fraction, values)) else result
+
+    return fold
+
+
+def _is_f32(value: Number) -> bool:
+    """Integers and booleans pass, since a kernel does not round them."""
+    return not isinstance(value, float) or to_f32(value) == value
 
 
 def exact_reciprocal(value: float) -> float | None:
-    """Of a power of two, where both are normal numbers in f32."""
+    """1 / value, if the value is a power of two and both are normal numbers in f32."""
     is_power_of_two = math.isfinite(value) and abs(math.frexp(value)[0]) == 0.5
     return 1 / value if is_power_of_two and 2.0**-126 <= abs(value) <= 2.0**126 else None
 

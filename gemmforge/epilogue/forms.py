@@ -4,32 +4,22 @@ import ast
 
 from ..errors import suggest
 from .ops import POINTWISE, REDUCTIONS
+from .ops.definition import Op
 
-OPERATORS: dict[type[ast.AST], str] = {
-    ast.Add: "add",
-    ast.Sub: "sub",
-    ast.Mult: "mul",
-    ast.Div: "div",
-    ast.Pow: "pow",
-    ast.FloorDiv: "floordiv",
-    ast.Mod: "mod",
-    ast.BitAnd: "both",
-    ast.BitOr: "either",
-    ast.USub: "neg",
-    ast.Invert: "invert",
-    ast.Lt: "lt",
-    ast.LtE: "le",
-    ast.Gt: "gt",
-    ast.GtE: "ge",
-    ast.Eq: "eq",
-    ast.NotEq: "ne",
-}
+
+def _operator_type(op: Op) -> type[ast.AST]:
+    """The class that Python's parser gives to an op's symbol."""
+    node = ast.parse(f"x {op.symbol} y" if op.arity == 2 else f"{op.symbol}x", mode="eval").body
+    assert isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare)
+    return type(node.ops[0] if isinstance(node, ast.Compare) else node.op)
+
+
+OPERATORS: dict[type[ast.AST], str] = {_operator_type(op): op.name for op in POINTWISE.values() if op.symbol}
 
 # Each function's parameters. `group` and `dtype` are names, not values; `join` takes a value for each member.
 FUNCTIONS: dict[str, tuple[str, ...]] = {
-    **{op.name: ("x", "y")[: op.arity] for op in POINTWISE.values() if not op.symbol and op.rule != "convert"},
+    **{op.name: op.parameters for op in POINTWISE.values() if not op.symbol and op.rule != "convert"},
     **dict.fromkeys((*REDUCTIONS, "split"), ("x", "group")),
-    "where": ("condition", "x", "y"),
     "clamp": ("x", "lo", "hi"),
     "clamp_min": ("x", "lo"),
     "clamp_max": ("x", "hi"),

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..dtypes import BOOL, I64, Dtype, Kind
 from ..errors import Position, RecipeError
-from .fold import Number, exact_power, exact_reciprocal, fold, to_f32
+from .fold import Number, exact_power, exact_reciprocal, to_f32
 from .ir import (
     FULL,
     Acc,
@@ -28,7 +28,7 @@ from .ir import (
     Shape,
     Split,
 )
-from .ops import POINTWISE
+from .ops import POINTWISE, REDUCTIONS
 from .shapes import MAX_GROUP, MAX_SCALE, describe, describe_extent, finest, spreads_over, with_extent
 
 MAX_EXPONENT = 256
@@ -110,7 +110,7 @@ class Builder:
         kind = _widest(args, "int")
         if op.rule == "integer" and kind == "float":
             raise self.refuse(f"{op.symbol} takes integers, not a float", "Use floor(x / y), or cast(x, i32).")
-        if name in ("floor", "ceil", "round") and kind == "int":
+        if op.keeps_integers and kind == "int":
             return self.convert(args[0], "int")
         if name == "pow" and isinstance(exponent := args[1], Constant) and _is_whole(exponent.value):
             return self._power(self.convert(args[0], kind), int(exponent.value))
@@ -137,7 +137,7 @@ class Builder:
 
     def reduce(self, op: str, value: Node, group: Group) -> Node:
         extent = self._extent(value, group.axis, op)
-        value = self.convert(value, "float" if op in ("mean", "logsumexp") else "int")
+        value = self.convert(value, "float" if REDUCTIONS[op].rule == "float" else "int")
         shape = self._resized(value.shape, group.axis, extent.scale, extent.group * group.size)
         return self._node(Reduce, value.kind, shape, [value], op=op, group=replace(group, chunked=False))
 
@@ -162,7 +162,8 @@ class Builder:
 
     def _pointwise(self, op: str, kind: Kind, args: Sequence[Node]) -> Node:
         values = [arg.value for arg in args if isinstance(arg, Constant)]
-        if len(values) == len(args) and (folded := fold(op, values)) is not None:
+        fold = POINTWISE[op].fold
+        if fold and len(values) == len(args) and (folded := fold(*values)) is not None:
             return self.constant(folded)
         shape, args = self._broadcast(args)
         return self._node(Pointwise, kind, shape, args, op=op)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from ..dtypes import F32, Dtype
+from ..epilogue.ops import REDUCTIONS
 from ..oracle import maths
 from ..oracle.evaluate import Arithmetic, Float64
-from .accuracy import ULP
 from .interval import Interval, either, lowest_bit, select, spanning
 from .pointwise import cast, divide, pointwise
 
@@ -43,10 +43,8 @@ class Intervals(Arithmetic[Interval]):
         result = Interval(maths.reduce(op, x.lo, size), maths.reduce(op, x.hi, size))
         if op == "sum":
             return _sum(x, size, result)
-        if op == "logsumexp":
-            # The sum is at least 1, so its relative error is the logarithm's absolute one.
-            peak = result.magnitude + size.bit_length()
-            result = result.widen(absolute=ULP * (4 * peak + size + 64)).in_f32()
+        if x.floating and (error := REDUCTIONS[op].error):
+            result = result.widen(absolute=error(size, result.magnitude)).in_f32()
         return result.unknown_where(_any(x.unknown, size)) if x.floating else result
 
     def lookup(self, table: Tensor, indices: Sequence[Interval]) -> Interval:
@@ -61,6 +59,11 @@ class Intervals(Arithmetic[Interval]):
         return select(far, anywhere, near)
 
 
+def _error(op: str, size: int, magnitude: float | Tensor) -> float | Tensor:
+    error = REDUCTIONS[op].error
+    return error(size, magnitude) if error else 0.0
+
+
 def _any(flags: Tensor, size: int) -> Tensor:
     return maths.in_groups(flags, size, False).any(-1)
 
@@ -73,7 +76,7 @@ def _sum(x: Interval, size: int, true: Interval) -> Interval:
     # Small multiples of one power of two add without rounding.
     rounds = inexact | (total > 2.0**24 * maths.reduce("amin", lowest_bit(x.lo), size))
     finite = maths.reduce("sum", x.magnitude.nan_to_num(0.0, 0.0), size)
-    result = true.widen(absolute=torch.where(rounds, size * ULP / 2 * finite, 0.0)).in_f32()
+    result = true.widen(absolute=torch.where(rounds, _error("sum", size, finite), 0.0)).in_f32()
     # A group that may overflow gives infinity or NaN in some orders only. So may an end that is infinite.
     open_ended = _any(x.magnitude.isinf() & ~x.point, size)
     return result.unknown_where((open_ended | (finite > F32.highest / 2)) & ~_any(x.nan, size))
@@ -92,4 +95,4 @@ def _product(x: Interval, size: int) -> Interval:
     if not x.floating:
         return true.unknown_where(_any(~x.point, size) & (largest > 62))
     underflow = size * 2.0**-149 * torch.pow(2.0, largest)
-    return true.widen(size * ULP, underflow).in_f32().unknown_where(largest > 127)
+    return true.widen(_error("prod", size, 1.0), underflow).in_f32().unknown_where(largest > 127)

@@ -4,25 +4,18 @@ import torch
 from torch import Tensor
 
 from ..dtypes import E2M1, E8M0, Dtype
+from ..epilogue.ops import POINTWISE
+from ..epilogue.ops.definition import ULP, Op
+from ..oracle import maths
 from ..oracle.formats import binade, round_to
-from ..oracle.maths import POINTWISE
-from .accuracy import DIVISION, ULP, accuracy_of
 from .interval import Interval, either, select, spanning
-
-_EXACT_AND_RISING = ("relu", "floor", "ceil", "round", "maximum", "minimum", "both", "either")
-# These fall until a point and rise after it: where that is, and a bound under the value there.
-_VALLEYS = {
-    "silu": (-1.2784645427610738, -0.27846454276108),
-    "gelu": (-0.7517915246935645, -0.16997120747991),
-    "gelu_tanh": (-0.7524614220710163, -0.17004075057126),
-}
-_NEVER_NEGATIVE = ("sigmoid", "softplus")
 
 
 def pointwise(op: str, args: tuple[Interval, ...], fast_math: bool) -> Interval:
     x = args[0]
-    if op in _EXACT_AND_RISING:
-        result = Interval(POINTWISE[op](*(arg.lo for arg in args)), POINTWISE[op](*(arg.hi for arg in args)))
+    if POINTWISE[op].exact_and_rising:
+        f = maths.POINTWISE[op]
+        result = Interval(f(*(arg.lo for arg in args)), f(*(arg.hi for arg in args)))
         return result.unknown_where(x.unknown | args[-1].unknown) if x.floating else result
     match op:
         case "to_int":
@@ -33,8 +26,8 @@ def pointwise(op: str, args: tuple[Interval, ...], fast_math: bool) -> Interval:
             return Interval(~x.hi, ~x.lo)
         case "where":
             return select(x.lo, args[1], select(x.hi, either(args[1], args[2]), args[2]))
-        case "lt" | "le" | "gt" | "ge" | "eq" | "ne":
-            return compare(op, *args)
+    if POINTWISE[op].rule == "compare":
+        return compare(op, *args)
     if not x.floating:
         return _on_integers(op, *args)
     match op:
@@ -51,7 +44,7 @@ def pointwise(op: str, args: tuple[Interval, ...], fast_math: bool) -> Interval:
             return divide(*args)
         case "pow":
             return _power(x.flushed(), args[1], fast_math)
-    return _function(op, x.flushed(), fast_math)
+    return _function(POINTWISE[op], x.flushed(), fast_math)
 
 
 def compare(op: str, x: Interval, y: Interval) -> Interval:
@@ -62,14 +55,15 @@ def compare(op: str, x: Interval, y: Interval) -> Interval:
         return Interval(~equal.hi, ~equal.lo)
     if op == "eq":
         return Interval((x.lo == y.hi) & (x.hi == y.lo), (x.lo <= y.hi) & (y.lo <= x.hi))
-    holds = POINTWISE[op]
+    holds = maths.POINTWISE[op]
     return Interval(holds(x.hi, y.lo) & ~(x.unknown | y.unknown), holds(x.lo, y.hi))
 
 
 def divide(x: Interval, y: Interval) -> Interval:
     quotient = _corners("div", x, y)
     by_power_of_two = y.point & (y.lo.abs() == binade(y.lo))
-    quotient = select(by_power_of_two, quotient, quotient.widen(DIVISION)).flushed().in_f32()
+    inexact = quotient.widen(POINTWISE["div"].accuracy.relative)
+    quotient = select(by_power_of_two, quotient, inexact).flushed().in_f32()
     # Intervals do not follow the sign of a zero, which decides the sign of the infinity.
     return quotient.unknown_where(y.flushed().holds(0) & ~x.nan)
 
@@ -99,7 +93,7 @@ def _abs(x: Interval) -> Interval:
 
 def _corners(op: str, x: Interval, y: Interval) -> Interval:
     """For an operation that is monotonic in each argument."""
-    f = POINTWISE[op]
+    f = maths.POINTWISE[op]
     if op == "add":
         result = spanning(f(x.lo, y.lo), f(x.hi, y.hi))
     elif op == "sub":
@@ -134,7 +128,7 @@ def _on_integers(op: str, *args: Interval) -> Interval:
 
 def _power(x: Interval, y: Interval, fast_math: bool) -> Interval:
     result = _corners("pow", x, y)
-    relative: float | Tensor = accuracy_of("pow", fast_math).relative
+    relative: float | Tensor = POINTWISE["pow"].accuracy_for(fast_math).relative
     if fast_math:  # exp2(y log2 x)
         bits = torch.maximum(result.lo.abs().log2().abs(), result.hi.abs().log2().abs()).clamp(max=150)
         relative = relative + 4 * ULP * (y.magnitude + bits)
@@ -144,10 +138,11 @@ def _power(x: Interval, y: Interval, fast_math: bool) -> Interval:
     return result.widen(relative).flushed().in_f32().unknown_where(doubt)
 
 
-def _function(op: str, x: Interval, fast_math: bool) -> Interval:
-    f = POINTWISE[op]
+def _function(op: Op, x: Interval, fast_math: bool) -> Interval:
+    """A function of one float, bounded from its reference and its definition alone."""
+    f = maths.POINTWISE[op.name]
     doubt = x.unknown
-    if op in ("sin", "cos"):  # no steeper than 1
+    if op.sinusoid:
         start, radius = f((x.lo + x.hi) / 2), (x.hi - x.lo) / 2
         result = Interval(start - radius, start + radius).clamp(-1, 1)
         doubt = x.magnitude.isinf() & ~x.point
@@ -155,18 +150,17 @@ def _function(op: str, x: Interval, fast_math: bool) -> Interval:
         first, last = f(x.lo), f(x.hi)
         result = spanning(first, last)
         doubt = doubt | (first.isnan() != last.isnan())
-    if op in _VALLEYS:
-        place, depth = _VALLEYS[op]
-        result = Interval(torch.where(x.holds(place), depth, result.lo), result.hi)
+    if minimum := op.turning_point:
+        result = Interval(torch.where(x.holds(minimum.x), minimum.lower_bound, result.lo), result.hi)
         doubt = doubt | x.lo.isneginf()  # 0 in the limit, NaN by the formula
-    if op == "rsqrt":
+    if op.pole_at_zero:
         doubt = doubt | x.holds(0)
-    error = accuracy_of(op, fast_math)
-    # Beyond these, exp has overflowed and sigmoid has settled.
+    error = op.accuracy_for(fast_math)
+    # Beyond |x| = 128, an exponential has overflowed or underflowed, so its error grows no further.
     relative = error.relative + error.growth * x.magnitude.clamp(max=128) if error.growth else error.relative
-    reach = x.magnitude.clamp(max=16) if op == "sigmoid" else x.magnitude
+    reach = x.magnitude if error.slope_until is None else x.magnitude.clamp(max=error.slope_until)
     absolute = error.absolute + error.slope * reach if error.slope else error.absolute
     result = result.widen(relative, absolute).flushed()
-    if op in _NEVER_NEGATIVE and not fast_math:
+    if op.never_negative and not fast_math:
         result = result.clamp(0, None)
     return result.in_f32().unknown_where(doubt)

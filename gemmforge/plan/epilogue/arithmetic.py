@@ -1,53 +1,23 @@
 """Pointwise values. Integers mean 64 bits, and get 32 wherever their bounds prove that enough."""
 
-from collections.abc import Callable
-
 from ...dtypes import F32, I32, I64, Dtype
 from ...epilogue.fold import to_f32
 from ...epilogue.ops import POINTWISE
+from ...epilogue.ops.definition import IntegerBounds
 from .values import Register, Value, Values
 
-Bounds = tuple[int, int]
 
-
-def bounds_of(dtype: Dtype) -> Bounds:
+def bounds_of(dtype: Dtype) -> IntegerBounds:
     return int(dtype.lowest), int(dtype.highest)
 
 
-def register_for(bounds: Bounds) -> Register:
+def register_for(bounds: IntegerBounds) -> Register:
     return "i32" if I32.lowest <= bounds[0] and bounds[1] <= I32.highest else "i64"
 
 
-def wrapped(bounds: Bounds) -> Bounds:
+def wrapped(bounds: IntegerBounds) -> IntegerBounds:
     """A result that may overflow 64 bits may be anything."""
     return bounds if I64.lowest <= bounds[0] and bounds[1] <= I64.highest else bounds_of(I64)
-
-
-def _products(x: Bounds, y: Bounds) -> Bounds:
-    corners = [a * b for a in x for b in y]
-    return min(corners), max(corners)
-
-
-def _magnitude(x: Bounds) -> int:
-    return max(-x[0], x[1])
-
-
-def _quotients(x: Bounds, y: Bounds) -> Bounds:
-    return (x[0] // y[0], x[1] // y[0]) if y[0] == y[1] > 0 else (-_magnitude(x), _magnitude(x))
-
-
-_BOUNDS: dict[str, Callable[..., Bounds]] = {
-    "add": lambda x, y: (x[0] + y[0], x[1] + y[1]),
-    "sub": lambda x, y: (x[0] - y[1], x[1] - y[0]),
-    "mul": _products,
-    "neg": lambda x: (-x[1], -x[0]),
-    "abs": lambda x: (0, _magnitude(x)),
-    "maximum": lambda x, y: (max(x[0], y[0]), max(x[1], y[1])),
-    "minimum": lambda x, y: (min(x[0], y[0]), min(x[1], y[1])),
-    "floordiv": _quotients,
-    "mod": lambda _, y: (min(0, y[0] + 1), max(0, y[1] - 1)),
-    "where": lambda x, y: (min(x[0], y[0]), max(x[1], y[1])),
-}
 
 
 def _invertible(x: Value) -> bool:
@@ -106,13 +76,17 @@ class PointwiseBuilder(Values):
         return self.make(op, "bool" if POINTWISE[op].rule == "compare" else last.register, *args)
 
     def _integer(self, op: str, args: list[Value]) -> Value:
-        conditions, numbers = (args[:1], args[1:]) if op == "where" else ([], args)
-        if numbers[-1].is_constant and (op, numbers[-1].detail) in (("add", 0), ("mul", 1), ("floordiv", 1)):
+        definition = POINTWISE[op]
+        conditions, numbers = (args[:1], args[1:]) if definition.rule == "select" else ([], args)
+        if numbers[-1].is_constant and numbers[-1].detail == definition.right_identity:
             return numbers[0]
-        compares = POINTWISE[op].rule == "compare"
+        compares = definition.rule == "compare"
         if compares:
             numbers = [self._narrowed(x, other) for x, other in zip(numbers, numbers[::-1], strict=True)]
-        bounds = (0, 0) if compares else wrapped(_BOUNDS[op](*(x.bounds for x in numbers)))
+            bounds = (0, 0)
+        else:
+            assert definition.bounds, f"{op} takes integers, so its definition needs bounds"
+            bounds = wrapped(definition.bounds(*(x.bounds for x in numbers)))
         wide = register_for(bounds) == "i64" or any(x.register == "i64" for x in numbers)
         register: Register = "i64" if wide else "i32"
         numbers = [self.convert(x, register) for x in numbers]
