@@ -1,7 +1,7 @@
 """A recipe's epilogue as a PyTorch user would write it, for the eager and `torch.compile` baselines.
 
 Pointwise maths stays in the product's dtype, reductions run in f32, a bias goes into the GEMM, and a group's value
-broadcasts over a view. No text of the user's reaches the source: values are numbered.
+broadcasts over a view. Values are numbered, so no text from the recipe reaches the source.
 """
 
 from collections.abc import Callable
@@ -18,8 +18,8 @@ _DIMS: dict[ir.Axis, int] = {"m": -2, "n": -1}
 
 
 def source(recipe: Recipe, size: Size, fuses_bias: bool) -> str:
-    """Defines `epilogue(product, inputs, experts, device)`. `product(bias)` multiplies; `experts` gives each row's."""
-    return _Printer(recipe, size, fuses_bias).text()
+    """Defines `epilogue(product, inputs, experts, device)`. `product(bias)` multiplies; `experts` is by row."""
+    return _BaselinePrinter(recipe, size, fuses_bias).text()
 
 
 def define(text: str) -> Callable[..., tuple[torch.Tensor, ...]]:
@@ -28,7 +28,7 @@ def define(text: str) -> Callable[..., tuple[torch.Tensor, ...]]:
     return scope["epilogue"]
 
 
-class _Printer:
+class _BaselinePrinter:
     """Every tensor has both axes, of length 1 where it broadcasts."""
 
     def __init__(self, recipe: Recipe, size: Size, fuses_bias: bool) -> None:
@@ -36,7 +36,7 @@ class _Printer:
         self.nodes = ir.in_order(recipe.program.results.values())
         self.names: dict[ir.Node, str] = {}
         self.numbers: set[ir.Node] = set()  # the values that are Python numbers
-        self.thin: dict[ir.Node, set[ir.Axis]] = {}  # axes that a value has, but does not vary along
+        self.uniform: dict[ir.Node, set[ir.Axis]] = {}  # axes that a value has, but is constant along
         self.lines: list[str] = []
 
     def text(self) -> str:
@@ -50,8 +50,8 @@ class _Printer:
             else:
                 expression = self._expression(node)
             if node.args and isinstance(node, (ir.Pointwise, ir.Cast, ir.Read)):
-                self.thin[node] = {axis for axis in _DIMS if not any(self._varies(arg, axis) for arg in node.args)}
-            if node in self.numbers or isinstance(node, ir.Broadcast):  # in place, so that an unused one costs nothing
+                self.uniform[node] = {axis for axis in _DIMS if not any(self._varies(arg, axis) for arg in node.args)}
+            if node in self.numbers or isinstance(node, ir.Broadcast):  # inlined, so an unused one costs nothing
                 self.names[node] = expression
             else:
                 self.names[node] = f"v{index}"
@@ -74,7 +74,7 @@ class _Printer:
         return extent.count(getattr(self.size, axis)) if extent else 1
 
     def _varies(self, node: ir.Node, axis: ir.Axis) -> bool:
-        return node.shape.along(axis) is not None and axis not in self.thin.get(node, ())
+        return node.shape.along(axis) is not None and axis not in self.uniform.get(node, ())
 
     def _tensor(self, node: ir.Node) -> str:
         return f"torch.full((1, 1), {self.names[node]}, device=device)" if node in self.numbers else self.names[node]
@@ -94,7 +94,7 @@ class _Printer:
             case ir.Read():
                 return self._read(node)
             case ir.Coordinate(axis=axis):
-                self.thin[node] = _DIMS.keys() - {axis}
+                self.uniform[node] = _DIMS.keys() - {axis}
                 return f"torch.arange({self._length(node, axis)}, device=device).unsqueeze({-3 - _DIMS[axis]})"
             case ir.Pointwise():
                 return self._pointwise(node)
@@ -139,17 +139,18 @@ class _Printer:
         return f"{value}[..., {':' if entry.shape.rows else None}, {':' if entry.shape.cols else None}]"
 
     def _pointwise(self, node: ir.Pointwise) -> str:
-        spread = next((arg for arg in node.args if isinstance(arg, ir.Broadcast)), None)
-        if spread is None or self._length(spread, spread.axis) % spread.times:
+        broadcast = next((arg for arg in node.args if isinstance(arg, ir.Broadcast)), None)
+        if broadcast is None or self._length(broadcast, broadcast.axis) % broadcast.times:
             return self._apply(node, [self.names[arg] for arg in node.args])
-        dim = _DIMS[spread.axis]
+        dim = _DIMS[broadcast.axis]
 
         def grouped(arg: ir.Node) -> str:
             if arg in self.numbers:
                 return self.names[arg]
-            if isinstance(arg, ir.Broadcast) and (arg.axis, arg.times) == (spread.axis, spread.times):
+            if isinstance(arg, ir.Broadcast) and (arg.axis, arg.times) == (broadcast.axis, broadcast.times):
                 return f"{self._whole(arg.args[0])}.unsqueeze({dim})"
-            return f"{self.names[arg]}.unflatten({dim}, (-1, {spread.times if self._varies(arg, spread.axis) else 1}))"
+            size = broadcast.times if self._varies(arg, broadcast.axis) else 1
+            return f"{self.names[arg]}.unflatten({dim}, (-1, {size}))"
 
         return f"({self._apply(node, [*map(grouped, node.args)])}).flatten({dim - 1}, {dim})"
 

@@ -8,15 +8,16 @@ from collections.abc import Mapping, Sequence
 
 from .ir import Acc, Join, Node, Split, in_order
 
-PARTS = (1, 2, 4, 8, 16)  # the chunks that a product may be computed in
-PIECES = (1, 2, 4, 8, 16, 32, 64)  # and an output
+PARTS = (1, 2, 4, 8, 16)  # how many chunks the product may be computed in
+PIECES = (1, 2, 4, 8, 16, 32, 64)  # how many chunks an output may be computed in
 _MOST_CHUNKS = 4096
 
-Cuts = dict[Node, dict[int, int]]  # for each number of chunks that a node is cut into, a bit for each one that is used
+# For each node, and each number of chunks that it is cut into: a bit mask of the chunks that are used.
+Cuts = dict[Node, dict[int, int]]
 
 
 def find_chunks(results: Mapping[str, Node]) -> dict[str, Cuts]:
-    """By output, with the product in as few chunks as can be. Empty if nothing is chunked, or no cut suits them all."""
+    """Each output's cuts, with the product in the fewest chunks. Empty if nothing is chunked, or no cut suits all."""
     if not any(isinstance(node, Split | Join) and node.group.chunked for node in in_order(results.values())):
         return {}
     choices = {name: _choices(result) for name, result in results.items()}

@@ -71,11 +71,11 @@ def usage(function: str) -> str:
     return f"{function}({', '.join(FUNCTIONS[function])})"
 
 
-def mend_function(name: str) -> str:
+def function_hint(name: str) -> str:
     if name in FUNCTIONS:
         return f"Write {usage(name)}."
     return f"Write {_OTHER_FUNCTIONS[name]}." if name in _OTHER_FUNCTIONS else suggest(name, FUNCTIONS)
 
 
-def mend_form(form: ast.AST) -> str:
+def form_hint(form: ast.AST) -> str:
     return _OTHER_FORMS.get(type(form), "An epilogue holds only assignments, arithmetic and calls of its functions.")

@@ -29,7 +29,7 @@ from .ir import (
     Split,
 )
 from .ops import POINTWISE, REDUCTIONS
-from .shapes import MAX_GROUP, MAX_SCALE, describe, describe_extent, finest, spreads_over, with_extent
+from .shapes import MAX_GROUP, MAX_SCALE, broadcasts_over, describe, describe_extent, finest, with_extent
 
 MAX_EXPONENT = 256
 
@@ -42,7 +42,7 @@ def _widest(args: Sequence[Node], at_least: Kind) -> Kind:
 
 
 class Builder:
-    """Asked twice for the same value, it gives the same node. New nodes and errors are placed at `position`."""
+    """Makes nodes, and merges equal ones. New nodes and errors get the source position in `position`."""
 
     def __init__(self, position: Position, groups: Sequence[Group]) -> None:
         self.position = position
@@ -67,7 +67,7 @@ class Builder:
                 f"{value} is outside the range of f32, in which an epilogue computes",
                 "Write inf, 0, or a magnitude from 1.4e-45 to 3.4e38.",
             )
-        # By its spelling, since 0.0 equals -0.0.
+        # Keyed by repr, since 0.0 equals -0.0.
         node = Constant(kind=kind, shape=Shape(), position=self.position, value=value)
         return self._nodes.setdefault(repr(value), node)
 
@@ -130,7 +130,7 @@ class Builder:
         return self._node(Cast, dtype.kind, value.shape, [value], dtype=dtype)
 
     def for_store(self, value: Node, dtype: Dtype) -> Node:
-        """The value in the dtype's kind. Only a float for an integer dtype is left, for the store to round."""
+        """Converts to the dtype's kind, except that a float stays a float: a store to an integer dtype rounds it."""
         if dtype is BOOL and value.kind != "bool":
             return self.apply("ne", value, self.constant(0))
         return self.convert(value, dtype.kind)
@@ -212,13 +212,13 @@ class Builder:
         return Shape(rows, cols), args
 
     def _align(self, args: Sequence[Node], axis: Axis) -> tuple[Extent | None, Sequence[Node]]:
-        """The common extent along one axis, and the arguments with the reduced ones spread over it."""
+        """The common extent along one axis, and the arguments with the reduced ones broadcast to it."""
         targets = finest(extent for arg in args if (extent := arg.shape.along(axis)))
         aligned = []
         for arg in args:
             extent = arg.shape.along(axis)
             if extent is not None and extent not in targets:
-                target = next((target for target in targets if spreads_over(extent, target)), None)
+                target = next((target for target in targets if broadcasts_over(extent, target)), None)
                 if target is None:
                     other = next(other for other in args if other.shape.along(axis) == targets[0])
                     first, second = sorted((arg, other), key=args.index)

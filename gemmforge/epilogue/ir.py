@@ -14,7 +14,7 @@ Axis = Literal["m", "n"]
 
 @dataclass(frozen=True)
 class Extent:
-    """One axis of a value: M or N times `scale`, which is exact, then over `group`, rounded up."""
+    """One axis of a value: its length is ceil(M or N * `scale` / `group`). The scaling is exact."""
 
     scale: Fraction = Fraction(1)
     group: int = 1
@@ -52,7 +52,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Input:
-    """A further argument: a Python number (no dtype), a tensor that broadcasts by `shape`, or a table."""
+    """An argument besides the operands: a Python number (no dtype), a tensor that broadcasts by `shape`, or a table."""
 
     name: str
     dtype: Dtype | None
@@ -73,7 +73,7 @@ class Node:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Acc(Node):
-    """The product."""
+    """The accumulator: the product of a and b."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -117,7 +117,7 @@ class Reduce(Node):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Broadcast(Node):
-    """Feed-main: repeats each element `times` along `axis`, and cuts the result to this node's extent."""
+    """Repeats each element `times` along `axis`, and cuts the result to this node's extent."""
 
     axis: Axis
     times: int

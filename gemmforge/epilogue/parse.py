@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 
 from ..dtypes import DTYPES, Dtype, Kind, find_dtype
 from ..errors import Position, RecipeError, quote, suggest
-from .forms import FUNCTIONS, OPERATORS, mend_form, mend_function, usage
+from .forms import FUNCTIONS, OPERATORS, form_hint, function_hint, usage
 from .infer import Builder
 from .ir import Acc, Group, Input, Node, Program, Read, in_order
 from .ops import REDUCTIONS
 from .rules import check_chunked_splits, find_multiples
-from .source import Source
+from .source import EpilogueSource
 
 
 def parse_epilogue(
-    source: Source,
+    source: EpilogueSource,
     acc: Kind,
     inputs: Sequence[Input],
     groups: Sequence[Group],
@@ -34,9 +34,9 @@ def parse_epilogue(
 
 
 class _Parser:
-    """Values, functions, groups and dtypes are told apart by where they stand, so no name is reserved."""
+    """Values, functions, groups and dtypes are told apart by their place in the syntax, so no name is reserved."""
 
-    def __init__(self, source: Source, acc: Kind, inputs: Sequence[Input], groups: Sequence[Group]) -> None:
+    def __init__(self, source: EpilogueSource, acc: Kind, inputs: Sequence[Input], groups: Sequence[Group]) -> None:
         self.names: dict[Node, str] = {}
         self._source = source
         self._acc = acc
@@ -56,7 +56,7 @@ class _Parser:
             for target in statement.targets:
                 self._assign(target, values)
         else:
-            raise self._refuse(statement, "this is not an assignment to a name", mend_form(statement))
+            raise self._refuse(statement, "this is not an assignment to a name", form_hint(statement))
 
     def result(self, name: str, dtype: Dtype, position: Position) -> Node:
         self._build.position = position
@@ -89,11 +89,11 @@ class _Parser:
             if not isinstance(name, ast.Name):
                 raise self._refuse(name, "only a name can be assigned", "To change some elements, use where(c, x, y).")
             self._values[name.id] = value
-            if not isinstance(value, Acc) and not (isinstance(value, Read) and not value.args):  # these have a name
+            if not isinstance(value, Acc) and not (isinstance(value, Read) and not value.args):  # named already
                 self.names.setdefault(value, name.id)
 
     def _evaluate_all(self, expression: ast.expr) -> list[Node]:
-        """The right side of an assignment, which alone may be several values."""
+        """The right side of an assignment, the only place where an expression may give several values."""
         if isinstance(expression, ast.Tuple):
             return [self._evaluate(item) for item in expression.elts]
         if isinstance(expression, ast.Call) and self._function(expression) == "split":
@@ -103,7 +103,7 @@ class _Parser:
         return [self._evaluate(expression)]
 
     def _evaluate(self, root: ast.expr) -> Node:
-        """With a stack of its own, since a sum of many terms is deeper than Python's."""
+        """Iterative, since a sum of many terms would pass Python's recursion limit."""
         done: dict[ast.expr, Node] = {}
         pending: list[tuple[ast.expr, list[ast.expr] | None]] = [(root, None)]
         while pending:
@@ -118,7 +118,7 @@ class _Parser:
         return done[root]
 
     def _operands(self, expression: ast.expr) -> list[ast.expr]:
-        """The allow-list: the subexpressions of a form that may be used."""
+        """The subexpressions of an allowed form. Any other form is refused."""
         match expression:
             case ast.Name() | ast.Constant(value=int() | float()):
                 return []
@@ -134,7 +134,7 @@ class _Parser:
                 return self._indices(expression)
         form = expression.op if isinstance(expression, ast.BoolOp) else expression
         spelling = quote(self._source.spelling(expression))
-        raise self._refuse(expression, f"{spelling} is not allowed in an epilogue", mend_form(form))
+        raise self._refuse(expression, f"{spelling} is not allowed in an epilogue", form_hint(form))
 
     def _combine(self, expression: ast.expr, args: list[Node]) -> Node:
         build = self._build
@@ -192,23 +192,23 @@ class _Parser:
         if name in self._groups:
             raise build.refuse(f"{quote(name)} is a group, not a value", f"Pass it last, as in sum(x, {name}).")
         if name in FUNCTIONS:
-            raise build.refuse(f"{quote(name)} is a function, not a value", mend_function(name))
+            raise build.refuse(f"{quote(name)} is a function, not a value", function_hint(name))
         known = suggest(name, {"acc", *self._values, *self._inputs})
         raise build.refuse(f"unknown name {quote(name)}", f"Assign it first, or declare it under `inputs`. {known}")
 
     def _operator(self, op: ast.AST, owner: ast.expr | ast.stmt) -> str:
         if type(op) not in OPERATORS:
-            raise self._refuse(owner, "this operator is not allowed in an epilogue", mend_form(op))
+            raise self._refuse(owner, "this operator is not allowed in an epilogue", form_hint(op))
         return OPERATORS[type(op)]
 
     def _function(self, call: ast.Call) -> str:
         if isinstance(call.func, ast.Name) and call.func.id in FUNCTIONS:
             return call.func.id
         spelling = self._source.spelling(call.func)
-        raise self._refuse(call, f"unknown function {quote(spelling)}", mend_function(spelling.rpartition(".")[2]))
+        raise self._refuse(call, f"unknown function {quote(spelling)}", function_hint(spelling.rpartition(".")[2]))
 
     def _arguments(self, call: ast.Call) -> list[ast.expr]:
-        """Those that are values."""
+        """Checks a call's arguments, and returns those that are values, without the group or dtype."""
         name = self._function(call)
         parameters = FUNCTIONS[name]
         if call.keywords:

@@ -10,7 +10,7 @@ from .shapes import describe_extent
 
 
 def check_chunked_splits(nodes: Sequence[Node]) -> None:
-    """A tile of a chunked product holds columns from each chunk, so adjacent columns meet only after the split."""
+    """Refuses a reduction along n before a chunked split of acc, since a tile then holds columns of every chunk."""
     whole: set[Node] = set()  # depend on acc by a path with no chunked split
     split = None
     for node in nodes:
@@ -41,7 +41,7 @@ def _rules_of_widths(nodes: Sequence[Node]) -> list[Multiple]:
     rules: dict[tuple[Extent, int], Multiple] = {}
 
     def require(extent: Extent, of: int, reason: str) -> None:
-        if (extent.span * of).numerator > 1:  # or else every N meets it
+        if (extent.span * of).numerator > 1:  # otherwise every N meets it
             rules.setdefault((extent, of), Multiple(extent, of, reason))
 
     chunks: dict[Node, int] = {}  # how many pieces a chunked join has laid side by side
@@ -51,7 +51,7 @@ def _rules_of_widths(nodes: Sequence[Node]) -> list[Multiple]:
             continue
         if isinstance(node, Read) and not node.args:
             require(Extent(), cols.scale.denominator, f"{node.input.name} has the width {describe_extent(cols, 'n')}")
-        elif isinstance(node, Coordinate) and cols.group == 1:  # the split that it counts may itself be unused
+        elif isinstance(node, Coordinate) and cols.group == 1:  # col(x) keeps x's width, even if x is unused
             require(Extent(), cols.scale.denominator, f"the epilogue counts {describe_extent(cols, 'n')} columns")
         elif isinstance(node, Join):
             if cols.group > 1:
@@ -73,7 +73,7 @@ def _rules_of_widths(nodes: Sequence[Node]) -> list[Multiple]:
 
 
 def _rules_of_chunks(results: Mapping[str, Node], packed: Collection[str]) -> Iterator[Multiple]:
-    """A value that is computed in chunks has chunks of one width, and nothing that lies across two of them."""
+    """A value's chunks must be equally wide, and no group or packed byte may straddle two of them."""
     for name, cuts in find_chunks(results).items():
         for node, used in cuts.items():
             cols, of = node.shape.cols, max(used)
@@ -97,5 +97,5 @@ def broken_rule(multiples: Iterable[Multiple], n: int) -> Multiple | None:
 
 
 def width_step(multiples: Iterable[Multiple]) -> int:
-    """Every multiple of this meets all the rules as N."""
+    """A step such that any N that is a multiple of it meets all the rules."""
     return math.lcm(*((rule.extent.span * rule.of).numerator for rule in multiples))

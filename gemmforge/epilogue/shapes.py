@@ -1,4 +1,4 @@
-"""How shapes read in messages, and which of them combine."""
+"""How shapes are written in messages, and which of them combine."""
 
 from collections.abc import Iterable, Sequence
 
@@ -37,5 +37,5 @@ def finest(extents: Iterable[Extent]) -> list[Extent]:
     return [extent for extent in ranked if extent.span == ranked[0].span]
 
 
-def spreads_over(coarse: Extent, fine: Extent) -> bool:
+def broadcasts_over(coarse: Extent, fine: Extent) -> bool:
     return coarse.scale == fine.scale and coarse.group % fine.group == 0

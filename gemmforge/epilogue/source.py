@@ -1,4 +1,4 @@
-"""An epilogue's text as a Python syntax tree, with the way back to the recipe file. Nothing is executed."""
+"""An epilogue's text as a Python syntax tree, with each node's position in the recipe file. Nothing is executed."""
 
 import ast
 import itertools
@@ -24,11 +24,11 @@ def _blank(match: re.Match[str]) -> str:
     return " " * len(match[0])
 
 
-class Source:
+class EpilogueSource:
     """`locate` gives the place in the file of an index into `text`."""
 
     def __init__(self, text: str, locate: Callable[[int], Position]) -> None:
-        # Each edit keeps the length, so that indices still hold. 064 is 64 here, as in the rest of a recipe.
+        # Each edit keeps the length, so that indices stay valid. Leading zeros are blanked, so 064 reads as 64.
         text = text.replace("\r", "\n").replace("\xa0", " ")
         _check_comments(text, locate)
         text = _LEADING_ZEROS.sub(_blank, _COMMENT.sub(_blank, text))
@@ -96,7 +96,7 @@ class Source:
             hint = _KEEP_LINES
         else:
             hint = "An epilogue is assignments in Python syntax, such as: out = relu(acc + bias)"
-        problem = re.sub(r" on line \d+| \(detected at line \d+\)", "", error.msg)  # those count from the epilogue
+        problem = re.sub(r" on line \d+| \(detected at line \d+\)", "", error.msg)  # not the file's line numbers
         return RecipeError(self._at(self._starts[number] + column), f"cannot read the epilogue: {problem}", hint)
 
     def _check_operations(self) -> None:

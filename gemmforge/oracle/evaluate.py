@@ -12,7 +12,7 @@ from ..dtypes import Dtype
 from ..epilogue import ir
 from . import maths
 from .formats import round_to
-from .problem import Call, Part
+from .problem import ProductPart, ReferenceCall
 
 Value = TypeVar("Value")
 
@@ -27,7 +27,7 @@ class Arithmetic(ABC, Generic[Value]):
 
     @abstractmethod
     def move(self, how: Callable[..., Tensor], *values: Value) -> Value:
-        """Apply a function that only moves elements."""
+        """Applies a function that only moves elements."""
 
     @abstractmethod
     def pointwise(self, op: str, *values: Value) -> Value: ...
@@ -70,7 +70,7 @@ class Float64(Arithmetic[Tensor]):
         return round_to(x, dtype)
 
 
-def evaluate(call: Call, part: Part, acc: Value, arithmetic: Arithmetic[Value]) -> dict[str, Value]:
+def evaluate(call: ReferenceCall, part: ProductPart, acc: Value, arithmetic: Arithmetic[Value]) -> dict[str, Value]:
     """Each output's value in this part, rounded to its dtype."""
     results = call.recipe.program.results
     nodes = ir.in_order(results.values())
@@ -86,7 +86,9 @@ def evaluate(call: Call, part: Part, acc: Value, arithmetic: Arithmetic[Value]) 
     return {output.name: arithmetic.cast(values[results[output.name]], output.dtype) for output in call.recipe.outputs}
 
 
-def _node(node: ir.Node, args: list[Value], call: Call, part: Part, arithmetic: Arithmetic[Value]) -> Value:
+def _node(
+    node: ir.Node, args: list[Value], call: ReferenceCall, part: ProductPart, arithmetic: Arithmetic[Value]
+) -> Value:
     rows, cols = call.counts(node.shape, part)
     match node:
         case ir.Constant():

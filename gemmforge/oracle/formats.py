@@ -101,7 +101,7 @@ def _round_to_integer(x: Tensor, dtype: Dtype) -> Tensor:
     whole = torch.round(x).nan_to_num(nan=0.0)
     if dtype != I64:
         return whole.clamp(lowest, highest).long()
-    # The largest i64 is no float64, and converting what lies beyond it is undefined.
+    # float64 cannot hold the largest i64, and converting a larger float is undefined.
     return torch.where(whole >= 2.0**63, highest, whole.clamp(-(2.0**63), 2.0**63 - 1024).long())
 
 
@@ -116,7 +116,7 @@ def _e8m0_codes(value: Tensor) -> Tensor:
 def _minifloat_codes(value: Tensor, dtype: Dtype) -> Tensor:
     form = _FLOATS[dtype]
     floor = _normal_binade(value, dtype)
-    # A normal number's leading one carries into the exponent field, which is what its bias needs.
+    # A normal number's implicit leading one carries into the exponent field, and so adds the 1 that the bias needs.
     significand = (value.abs() / floor).nan_to_num(0.0, 0.0) * 2.0**form.mantissa
     codes = ((_exponent(floor) - form.lowest_exponent) << form.mantissa) + significand.long()
     if form.infinity is not None:

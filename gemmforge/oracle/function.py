@@ -12,7 +12,7 @@ from ..runtime.bits import bits_of
 from ..runtime.overlap import check_overlap
 from .evaluate import KIND_TYPES, Float64, evaluate
 from .formats import encode
-from .problem import Call
+from .problem import ReferenceCall
 
 
 def reference_function(recipe: Recipe) -> Callable[..., Any]:
@@ -25,7 +25,9 @@ def reference_function(recipe: Recipe) -> Callable[..., Any]:
         given = signature.given_outputs(out)
         sizes = signature.check(values, given)
         check_overlap(signature, values, given)
-        call = Call(recipe, {argument.name: value for argument, value in zip(signature.arguments, values, strict=True)})
+        call = ReferenceCall(
+            recipe, {argument.name: value for argument, value in zip(signature.arguments, values, strict=True)}
+        )
         results = given or signature.allocate(sizes, call.device)
         if any(result.numel() for result in results):
             computed = _outputs(call)
@@ -40,8 +42,8 @@ def reference_function(recipe: Recipe) -> Callable[..., Any]:
     return reference
 
 
-def _outputs(call: Call) -> dict[str, Tensor]:
-    """Each is [stacked experts, rows, columns], in the problem's order of rows."""
+def _outputs(call: ReferenceCall) -> dict[str, Tensor]:
+    """Each is [experts or 1, rows, columns], with its rows in their order before any scatter."""
     results = call.recipe.program.results
     outputs = {
         output.name: torch.zeros(call.output_shape(output), dtype=KIND_TYPES[output.dtype.kind], device=call.device)

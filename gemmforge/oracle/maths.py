@@ -47,7 +47,7 @@ def in_groups(x: Tensor, size: int, padding: float) -> Tensor:
     return x.unflatten(-1, (-1, size))
 
 
-def real_counts(x: Tensor, size: int) -> Tensor:
+def group_lengths(x: Tensor, size: int) -> Tensor:
     """How many elements each group along the last dimension has."""
     length = x.shape[-1]
     return (length - torch.arange(0, length, size, dtype=torch.float64, device=x.device)).clamp(max=size)
@@ -56,7 +56,7 @@ def real_counts(x: Tensor, size: int) -> Tensor:
 def reduce(op: str, x: Tensor, size: int) -> Tensor:
     """Over groups along the last dimension."""
     if op == "mean":
-        return reduce("sum", x, size) / real_counts(x, size)
+        return reduce("sum", x, size) / group_lengths(x, size)
     lowest, highest = (-math.inf, math.inf) if x.is_floating_point() else (-(2**63), 2**63 - 1)
     neutral = {"sum": 0, "prod": 1, "amax": lowest, "amin": highest, "logsumexp": lowest}[op]
     return getattr(torch, op)(in_groups(x, size, neutral), dim=-1)

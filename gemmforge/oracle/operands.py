@@ -1,4 +1,4 @@
-"""Operands between their stored forms and the matrices [rows, K] that they stand for."""
+"""Converts operands between their stored forms and the matrices [rows, K] that they stand for."""
 
 import functools
 from dataclasses import dataclass
@@ -15,8 +15,8 @@ Side = Literal["a", "b"]
 
 
 @dataclass(frozen=True)
-class Matrix:
-    """One expert's operand, still encoded, so that a large one can be widened a few rows at a time."""
+class EncodedMatrix:
+    """One expert's operand, still encoded, so that a large one can be dequantised a few rows at a time."""
 
     operand: Operand
     data: Tensor  # [rows, K], or [rows, K/2] for 4 bits; 8-bit floats as bytes, which can be indexed anywhere
@@ -53,7 +53,7 @@ def operand_of(recipe: Recipe, side: Side) -> tuple[Operand, bool]:
     return (recipe.a, recipe.a_k_major) if side == "a" else (recipe.b, recipe.b_k_major)
 
 
-def read_matrix(recipe: Recipe, side: Side, stored: Tensor, scale: Tensor | None, zero: Tensor | None) -> Matrix:
+def read_matrix(recipe: Recipe, side: Side, stored: Tensor, scale: Tensor | None, zero: Tensor | None) -> EncodedMatrix:
     """Leading dimensions flatten into the rows."""
     operand, k_major = operand_of(recipe, side)
     if operand.dtype.kind == "float" and operand.dtype.bits <= 8:
@@ -66,7 +66,7 @@ def read_matrix(recipe: Recipe, side: Side, stored: Tensor, scale: Tensor | None
             return None
         return _as_rows(decode(tensor, operand.scale.dtype).double())
 
-    return Matrix(operand, _as_rows(stored) if k_major else stored.mT, blocks(scale), blocks(zero))
+    return EncodedMatrix(operand, _as_rows(stored) if k_major else stored.mT, blocks(scale), blocks(zero))
 
 
 def store_matrix(recipe: Recipe, side: Side, values: Tensor) -> Tensor:
@@ -96,7 +96,7 @@ def untile(packed: Tensor, side: Side, transform: str) -> Tensor:
 
 @functools.cache
 def _sources(side: Side, transform: str, v: int, device: torch.device) -> Tensor:
-    """For each place of a stored tile, the place in the plain tile that it holds."""
+    """For each element of a pre-tiled tile, its index in the row-major tile."""
     sources = [0] * (32 * v)
     for i in range(16):
         for j in range(2 * v):

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..epilogue.ir import Extent, Input, Shape, in_order
 from ..recipe.model import Output, Recipe, Size
 from .formats import decode
-from .operands import Matrix, Side, read_matrix
+from .operands import EncodedMatrix, Side, read_matrix
 
 Arguments = Mapping[str, Any]  # by public name
 
@@ -20,7 +20,7 @@ _PART_ELEMENTS = 1 << 25  # an epilogue keeps some tens of float64 tensors of th
 
 
 @dataclass(frozen=True)
-class Part:
+class ProductPart:
     """Some rows of one expert's product. They start on a boundary of every group along m."""
 
     expert: int
@@ -28,11 +28,11 @@ class Part:
     depth: range
 
     def rows_of(self, extent: Extent) -> slice:
-        """Its place in a tensor whose rows have that extent."""
+        """The rows that it covers in a tensor whose rows have that extent."""
         return slice(extent.count(self.rows.start), extent.count(self.rows.stop))
 
 
-class Call:
+class ReferenceCall:
     """Arguments whose shapes and dtypes are known to fit the recipe."""
 
     def __init__(self, recipe: Recipe, arguments: Arguments) -> None:
@@ -51,43 +51,43 @@ class Call:
         """Whether outputs have a first dimension of experts."""
         return self.recipe.stacks_outputs
 
-    def counts(self, shape: Shape, part: Part | None = None) -> tuple[int, int]:
+    def counts(self, shape: Shape, part: ProductPart | None = None) -> tuple[int, int]:
         """The rows and columns of a value, in one part or in the whole product."""
         rows = len(part.rows) if part else self.size.m
         return shape.rows.count(rows) if shape.rows else 1, shape.cols.count(self.size.n) if shape.cols else 1
 
     def output_shape(self, output: Output) -> tuple[int, int, int]:
-        """Stacked experts, the problem's rows, and columns, which count values and not bytes."""
+        """(Experts or 1, rows, columns). Columns count values, not bytes."""
         return self.size.e if self.stacked else 1, *self.counts(self.recipe.program.results[output.name].shape)
 
-    def place(self, shape: Shape, part: Part) -> tuple[int, slice]:
+    def place(self, shape: Shape, part: ProductPart) -> tuple[int, slice]:
         """The index of a part in a tensor of `output_shape`."""
         return part.expert if self.stacked else 0, part.rows_of(shape.rows or Extent())
 
     @cached_property
-    def products(self) -> list[Part]:
+    def products(self) -> list[ProductPart]:
         """Each expert's whole product. Offsets are clamped between the previous one and the axis's end."""
         m, k = range(self.size.m), range(self.size.k)
         if self.recipe.problem in ("dense", "batched"):
-            return [Part(expert, m, k) for expert in range(self.size.e)]
+            return [ProductPart(expert, m, k) for expert in range(self.size.e)]
         along_m = self.recipe.problem == "ragged_m"
         products, start = [], 0
         for expert, offset in enumerate(self.arguments["offsets"].tolist()):
             owned = range(start, max(start, min(offset, len(m if along_m else k))))
-            products.append(Part(expert, owned, k) if along_m else Part(expert, m, owned))
+            products.append(ProductPart(expert, owned, k) if along_m else ProductPart(expert, m, owned))
             start = owned.stop
         return products
 
-    def parts(self, product: Part) -> Iterator[Part]:
+    def parts(self, product: ProductPart) -> Iterator[ProductPart]:
         if not self.size.n:
             return
         nodes = in_order(self.recipe.program.results.values())
         unit = math.lcm(*(node.shape.rows.group for node in nodes if node.shape.rows))
         step = max(1, _PART_ELEMENTS // max(self.size.n, len(product.depth)) // unit) * unit
         for start in range(0, len(product.rows), step):
-            yield Part(product.expert, product.rows[start : start + step], product.depth)
+            yield ProductPart(product.expert, product.rows[start : start + step], product.depth)
 
-    def a(self, part: Part) -> Tensor:
+    def a(self, part: ProductPart) -> Tensor:
         matrix = self._matrix("a", part.expert)
         depth = slice(part.depth.start, part.depth.stop)
         if not self.recipe.gather:
@@ -98,11 +98,11 @@ class Call:
         rows = wanted.clamp(0, matrix.rows - 1)
         return torch.where((rows == wanted)[:, None], matrix.values(rows, depth), 0.0)
 
-    def b(self, part: Part) -> Tensor:
+    def b(self, part: ProductPart) -> Tensor:
         rows = torch.arange(self.size.n, device=self.device)
         return self._matrix("b", part.expert).values(rows, slice(part.depth.start, part.depth.stop))
 
-    def input(self, source: Input, part: Part) -> Tensor:
+    def input(self, source: Input, part: ProductPart) -> Tensor:
         """A table as it is; anything else with two dimensions, of which those that broadcast have length 1."""
         given = self.arguments[source.name]
         if source.dtype is None:
@@ -117,7 +117,7 @@ class Call:
         return decode(given, source.dtype)[:, :cols]
 
     def destinations(self) -> Tensor | None:
-        """The output row of each of the problem's rows, or -1 for one that no expert owns. None: its own."""
+        """The output row of each of the problem's rows, or -1 if no expert owns it. None if every row stays put."""
         if not self.recipe.scatter and self.recipe.problem != "ragged_m":
             return None
         rows = torch.arange(self.size.m, device=self.device)
@@ -125,7 +125,7 @@ class Call:
         owned = max((product.rows.stop for product in self.products), default=0)
         return torch.where(rows < owned, places, -1)
 
-    def _matrix(self, side: Side, expert: int) -> Matrix:
+    def _matrix(self, side: Side, expert: int) -> EncodedMatrix:
         own = self.recipe.stacks(side)
         data, scale, zero = (self.arguments.get(name) for name in (side, f"{side}_scale", f"{side}_zero"))
         operand = self.recipe.a if side == "a" else self.recipe.b

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from ..epilogue.ir import Group, Input, Program
 from ..epilogue.parse import parse_epilogue
 from ..epilogue.rules import broken_rule, width_step
-from ..epilogue.source import Source
+from ..epilogue.source import EpilogueSource
 from ..errors import Position, RecipeError, quote
 from ..runtime.integers import round_up
 from .inputs import read_input
@@ -41,7 +41,7 @@ def check_recipe(tree: Tree, text: str) -> tuple[Recipe, int]:
     outputs = _outputs(keys, tree)
     written = {name: value for name, (_, value) in tree.entries.items()}
     epilogue = written.get("epilogue")
-    source = Source(keys.epilogue, epilogue.locate if isinstance(epilogue, Text) else lambda _: start)
+    source = EpilogueSource(keys.epilogue, epilogue.locate if isinstance(epilogue, Text) else lambda _: start)
     stored = {output.name: (output.dtype, find(tree, ("outputs", output.name))[0]) for output in outputs}
     program = parse_epilogue(source, acc.kind, inputs, groups, stored)
     recipe = Recipe(

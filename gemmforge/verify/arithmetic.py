@@ -1,4 +1,4 @@
-"""The whole IR on intervals."""
+"""Interval arithmetic for every node of the IR."""
 
 import functools
 import itertools
@@ -34,9 +34,9 @@ class Intervals(Arithmetic[Interval]):
         return cast(x, dtype)
 
     def reduce(self, op: str, x: Interval, size: int) -> Interval:
-        """Whatever the order in which the kernel combines a group."""
+        """Holds for any order in which the kernel combines a group."""
         if op == "mean":
-            counts = maths.real_counts(x.lo, size)
+            counts = maths.group_lengths(x.lo, size)
             return divide(self.reduce("sum", x, size), Interval(counts, counts))
         if op == "prod":
             return _product(x, size)
@@ -77,7 +77,7 @@ def _sum(x: Interval, size: int, true: Interval) -> Interval:
     rounds = inexact | (total > 2.0**24 * maths.reduce("amin", lowest_bit(x.lo), size))
     finite = maths.reduce("sum", x.magnitude.nan_to_num(0.0, 0.0), size)
     result = true.widen(absolute=torch.where(rounds, _error("sum", size, finite), 0.0)).in_f32()
-    # A group that may overflow gives infinity or NaN in some orders only. So may an end that is infinite.
+    # If a partial sum may overflow, or an element may be infinite, the result may be finite, infinite or NaN.
     open_ended = _any(x.magnitude.isinf() & ~x.point, size)
     return result.unknown_where((open_ended | (finite > F32.highest / 2)) & ~_any(x.nan, size))
 

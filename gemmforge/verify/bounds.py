@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..dtypes import I8
 from ..oracle.formats import decode
-from ..oracle.problem import Call
+from ..oracle.problem import ReferenceCall
 from ..recipe.model import Output
 from .guards import is_poison
 from .interval import Interval
@@ -21,7 +21,7 @@ _EXAMPLES = 4
 class Bounds:
     """Its tensors are [stacked experts, the problem's rows, columns]. Rows that no expert owns stay unbounded."""
 
-    def __init__(self, call: Call, output: Output) -> None:
+    def __init__(self, call: ReferenceCall, output: Output) -> None:
         self.output, self.stacked, self.destinations = output, call.stacked, call.destinations()
         shape, floating = call.output_shape(output), output.dtype.kind == "float"
         # The ends are values of the output's dtype, so f32 holds them.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..oracle.evaluate import evaluate
-from ..oracle.problem import Arguments, Call
+from ..oracle.problem import Arguments, ReferenceCall
 from ..recipe.model import Recipe, Size
 from ..recipe.signature import signature_of
 from .accumulator import accumulator, factor_of
@@ -26,7 +26,7 @@ class Expected:
         self.signature = signature_of(recipe)
         self.values, _ = self.signature.bind((), arguments)
         self.signature.check(self.values)
-        call = Call(recipe, arguments)
+        call = ReferenceCall(recipe, arguments)
         self.label = size_label(recipe, call.size)
         self.bounds = [Bounds(call, output) for output in recipe.outputs]
         for product in call.products:

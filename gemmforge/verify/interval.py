@@ -1,4 +1,4 @@
-"""The set of values that a right kernel may hold for each element."""
+"""The set of values that a correct kernel may hold for each element."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Interval:
-    """Ends of float64, int64 or bool, both included. Two intervals of floats are special:
+    """A closed interval of float64, int64 or bool. Two intervals of floats are special:
 
     (NaN, NaN)    the value is NaN
     (-inf, inf)   unknown: the value may be anything, NaN included
@@ -49,9 +49,9 @@ class Interval:
     def clamp(self, lowest: float | None, highest: float | None) -> "Interval":
         return Interval(self.lo.clamp(lowest, highest), self.hi.clamp(lowest, highest))
 
-    def unknown_where(self, doubt: Tensor) -> "Interval":
+    def unknown_where(self, condition: Tensor) -> "Interval":
         lowest, highest = (-math.inf, math.inf) if self.floating else (-(2**63), 2**63 - 1)
-        return Interval(torch.where(doubt, lowest, self.lo), torch.where(doubt, highest, self.hi))
+        return Interval(torch.where(condition, lowest, self.lo), torch.where(condition, highest, self.hi))
 
     def widen(self, relative: float | Tensor = 0.0, absolute: float | Tensor = 0.0) -> "Interval":
         """An infinite end stays as it is."""
@@ -62,7 +62,7 @@ class Interval:
         return Interval(self.lo - slack(self.lo), self.hi + slack(self.hi))
 
     def flushed(self) -> "Interval":
-        """With zero, where an end is too small for a normal f32."""
+        """Extended to zero where an end is subnormal in f32, since a kernel may flush it."""
         lo = torch.where(self.lo < 2.0**-126, self.lo.clamp(max=0), self.lo)
         return Interval(lo, torch.where(self.hi > -(2.0**-126), self.hi.clamp(min=0), self.hi))
 

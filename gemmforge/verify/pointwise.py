@@ -1,4 +1,4 @@
-"""Pointwise operations on intervals: each gives all that a right kernel may make of any values within its arguments."""
+"""Pointwise ops on intervals: each result holds whatever a correct kernel may compute from its arguments."""
 
 import torch
 from torch import Tensor
@@ -64,12 +64,12 @@ def divide(x: Interval, y: Interval) -> Interval:
     by_power_of_two = y.point & (y.lo.abs() == binade(y.lo))
     inexact = quotient.widen(POINTWISE["div"].accuracy.relative)
     quotient = select(by_power_of_two, quotient, inexact).flushed().in_f32()
-    # Intervals do not follow the sign of a zero, which decides the sign of the infinity.
+    # Intervals do not track the sign of a zero, which decides the sign of the infinity.
     return quotient.unknown_where(y.flushed().holds(0) & ~x.nan)
 
 
 def cast(x: Interval, dtype: Dtype) -> Interval:
-    """Rounding never reverses an order, so the ends go to the ends."""
+    """Rounding is monotonic, so it is enough to round both ends."""
     if dtype.kind == "bool":
         zero = torch.zeros_like(x.lo)
         return compare("ne", x, Interval(zero, zero))
@@ -78,13 +78,13 @@ def cast(x: Interval, dtype: Dtype) -> Interval:
     rounded = Interval(round_to(x.lo, dtype), round_to(x.hi, dtype))
     if not x.floating:
         return rounded
-    # What a format cannot hold at all is left to the hardware.
-    doubt = x.unknown
+    # The result is unspecified for NaN in a format without one, and for a value outside e8m0's range.
+    unknown = x.unknown
     if dtype.kind == "int" or dtype == E2M1:
-        return rounded.unknown_where(doubt | x.nan).clamp(dtype.lowest, dtype.highest)
+        return rounded.unknown_where(unknown | x.nan).clamp(dtype.lowest, dtype.highest)
     if dtype == E8M0:
-        doubt = doubt | (x.lo < 0) | (x.hi > dtype.highest)
-    return rounded.unknown_where(doubt)
+        unknown = unknown | (x.lo < 0) | (x.hi > dtype.highest)
+    return rounded.unknown_where(unknown)
 
 
 def _abs(x: Interval) -> Interval:
@@ -107,9 +107,9 @@ def _corners(op: str, x: Interval, y: Interval) -> Interval:
 
 
 def _on_integers(op: str, *args: Interval) -> Interval:
-    """Points wrap around as the kernel's do. Wider intervals are followed only where nothing can wrap."""
+    """Exact values wrap on overflow, as in the kernel. A wider interval that might overflow becomes unknown."""
     x, y = args[0], args[-1]
-    doubt = ~(x.point & y.point) & (torch.maximum(x.magnitude, y.magnitude) > 2.0**31)
+    unknown = ~(x.point & y.point) & (torch.maximum(x.magnitude, y.magnitude) > 2.0**31)
     if op == "neg":
         result = Interval(-x.hi, -x.lo)
     elif op == "abs":
@@ -123,7 +123,7 @@ def _on_integers(op: str, *args: Interval) -> Interval:
         if op == "floordiv":
             size = _abs(x).hi
             result = select(y.holds(0) & ~y.point, Interval(-size, size), result)
-    return result.unknown_where(doubt)
+    return result.unknown_where(unknown)
 
 
 def _power(x: Interval, y: Interval, fast_math: bool) -> Interval:
@@ -132,29 +132,29 @@ def _power(x: Interval, y: Interval, fast_math: bool) -> Interval:
     if fast_math:  # exp2(y log2 x)
         bits = torch.maximum(result.lo.abs().log2().abs(), result.hi.abs().log2().abs()).clamp(max=150)
         relative = relative + 4 * ULP * (y.magnitude + bits)
-    doubt = x.unknown | y.unknown | ((x.lo < 0) & (~y.point | (x.hi >= 0))) | (x.holds(0) & (y.lo <= 0) & ~y.nan)
+    unknown = x.unknown | y.unknown | ((x.lo < 0) & (~y.point | (x.hi >= 0))) | (x.holds(0) & (y.lo <= 0) & ~y.nan)
     # pow(NaN, 0) and pow(1, NaN) are 1.
-    doubt = doubt | (x.nan & y.holds(0)) | (y.nan & x.holds(1))
-    return result.widen(relative).flushed().in_f32().unknown_where(doubt)
+    unknown = unknown | (x.nan & y.holds(0)) | (y.nan & x.holds(1))
+    return result.widen(relative).flushed().in_f32().unknown_where(unknown)
 
 
 def _function(op: Op, x: Interval, fast_math: bool) -> Interval:
     """A function of one float, bounded from its reference and its definition alone."""
     f = maths.POINTWISE[op.name]
-    doubt = x.unknown
+    unknown = x.unknown
     if op.sinusoid:
         start, radius = f((x.lo + x.hi) / 2), (x.hi - x.lo) / 2
         result = Interval(start - radius, start + radius).clamp(-1, 1)
-        doubt = x.magnitude.isinf() & ~x.point
+        unknown = x.magnitude.isinf() & ~x.point
     else:
         first, last = f(x.lo), f(x.hi)
         result = spanning(first, last)
-        doubt = doubt | (first.isnan() != last.isnan())
+        unknown = unknown | (first.isnan() != last.isnan())
     if minimum := op.turning_point:
         result = Interval(torch.where(x.holds(minimum.x), minimum.lower_bound, result.lo), result.hi)
-        doubt = doubt | x.lo.isneginf()  # 0 in the limit, NaN by the formula
+        unknown = unknown | x.lo.isneginf()  # 0 in the limit, NaN by the formula
     if op.pole_at_zero:
-        doubt = doubt | x.holds(0)
+        unknown = unknown | x.holds(0)
     error = op.accuracy_for(fast_math)
     # Beyond |x| = 128, an exponential has overflowed or underflowed, so its error grows no further.
     relative = error.relative + error.growth * x.magnitude.clamp(max=128) if error.growth else error.relative
@@ -163,4 +163,4 @@ def _function(op: Op, x: Interval, fast_math: bool) -> Interval:
     result = result.widen(relative, absolute).flushed()
     if op.never_negative and not fast_math:
         result = result.clamp(0, None)
-    return result.in_f32().unknown_where(doubt)
+    return result.in_f32().unknown_where(unknown)

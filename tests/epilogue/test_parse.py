@@ -28,7 +28,7 @@ def show(node):
         case ir.Reduce():
             name = f"{node.op}_{node.group.axis}{node.group.size}"
         case ir.Broadcast():
-            name = f"spread_{node.axis}{node.times}"
+            name = f"broadcast_{node.axis}{node.times}"
         case ir.Split():
             name = f"member{node.member}"
         case ir.Join():
@@ -74,12 +74,12 @@ def show(node):
         ("table[rows, col(acc)]", "table[rows, n[m, n]]"),
         ("sum(mask, pair)", "to_float(sum_n2(to_int(mask)))"),
         ("mean(mask, band)", "mean_m16(to_float(mask))"),
-        ("acc / amax(acc, block)", "div(acc, spread_n128(amax_n128(acc)))"),
-        ("sum(acc, small) * scales", "mul(sum_n32(acc), spread_n4(scales))"),
-        ("sum(acc, band) - sum(acc, pair)", "sub(spread_m16(sum_m16(acc)), spread_n2(sum_n2(acc)))"),
+        ("acc / amax(acc, block)", "div(acc, broadcast_n128(amax_n128(acc)))"),
+        ("sum(acc, small) * scales", "mul(sum_n32(acc), broadcast_n4(scales))"),
+        ("sum(acc, band) - sum(acc, pair)", "sub(broadcast_m16(sum_m16(acc)), broadcast_n2(sum_n2(acc)))"),
         ("sum(acc, pair) + half", "add(sum_n2(acc), half)"),
         ("join(acc, 0, pair) + wide", "add(join(acc, 0.0), wide)"),
-        ("join(acc, sum(acc, quad), pair)", "join(acc, spread_n4(sum_n4(acc)))"),
+        ("join(acc, sum(acc, quad), pair)", "join(acc, broadcast_n4(sum_n4(acc)))"),
     ],
 )
 def test_graph(expression, graph):

@@ -49,11 +49,11 @@ def assert_matches(recipe, results, wanted, slack):
     ]
     wanted = [want.double() for want in wanted]
     if recipe.name in ("quant_mxfp8", "quant_nvfp4"):
-        # A scale that lies on a boundary may round either way, and its block then follows it.
+        # A scale that lies on a boundary may round either way, which rescales its whole block.
         ratio = wanted[1] / got[1]
         assert ((ratio >= 0.5) & (ratio <= 2)).all() and (ratio != 1).double().mean() <= 20 * slack
         size = 32 if recipe.name == "quant_mxfp8" else 16
-        wanted = [wanted[0] * spread(ratio, size, wanted[0]), got[1]]
+        wanted = [wanted[0] * broadcast(ratio, size, wanted[0]), got[1]]
     for output, have, want in zip(recipe.outputs, got, wanted, strict=True):
         assert have.shape == want.shape, output.name
         want = want.clamp(output.dtype.lowest, output.dtype.highest)
@@ -77,7 +77,7 @@ def by_blocks(function, x, size, dim=-1):
     return torch.stack([function(block, dim) for block in x.split(size, dim)], dim)
 
 
-def spread(blocks, size, like):
+def broadcast(blocks, size, like):
     return blocks.repeat_interleave(size, -1)[..., : like.shape[-1]]
 
 
@@ -88,7 +88,7 @@ def swiglu(z):
 
 def quantise_fp8(y):
     scale = by_blocks(torch.amax, y.abs(), 128).clamp(min=1e-4) / 448
-    return y / spread(scale, 128, y), scale
+    return y / broadcast(scale, 128, y), scale
 
 
 def gradient(function, at, upstream):
@@ -145,13 +145,13 @@ def quant_mxfp8(a, b):
     z = F.linear(a, b)
     mantissa, exponent = torch.frexp((by_blocks(torch.amax, z.abs(), 32) / 448).clamp(min=2**-126))
     scale = torch.ldexp(torch.where(mantissa == 0.5, mantissa, 1.0), exponent)
-    return z / spread(scale, 32, z), scale
+    return z / broadcast(scale, 32, z), scale
 
 
 def quant_nvfp4(a, b, global_scale):
     y = F.linear(a, b) * global_scale
     scale = (by_blocks(torch.amax, y.abs(), 16) / 6).clamp(2**-9, 448).float().to(torch.float8_e4m3fn).to(y.dtype)
-    return y / spread(scale, 16, y), scale
+    return y / broadcast(scale, 16, y), scale
 
 
 def lm_head(a, b, target):
@@ -219,9 +219,11 @@ HANDWRITTEN = {
     "w8a8_fp8": w8a8,
     "w8a8_int8": w8a8,
     "fp8_blockwise": fp8_blockwise,
-    "mxfp8": lambda a, b, a_scale, b_scale: F.linear(a * spread(a_scale, 32, a), b * spread(b_scale, 32, b)),
-    "mxfp4": lambda a, b, b_scale: F.linear(a, e2m1_values(b).to(a.dtype) * spread(b_scale, 32, a)),
-    "w4a16": lambda a, b, b_scale, b_zero: F.linear(a, (nibbles(b) - spread(b_zero, 128, a)) * spread(b_scale, 128, a)),
+    "mxfp8": lambda a, b, a_scale, b_scale: F.linear(a * broadcast(a_scale, 32, a), b * broadcast(b_scale, 32, b)),
+    "mxfp4": lambda a, b, b_scale: F.linear(a, e2m1_values(b).to(a.dtype) * broadcast(b_scale, 32, a)),
+    "w4a16": lambda a, b, b_scale, b_zero: F.linear(
+        a, (nibbles(b) - broadcast(b_zero, 128, a)) * broadcast(b_scale, 128, a)
+    ),
     "pretiled": pretiled,
     "bmm": lambda a, b: torch.bmm(a, b.mT),
     "moe_up": lambda a, b, offsets, gather: swiglu(by_expert(a[gather.long()], b, offsets)),

@@ -1,7 +1,7 @@
 """Seeded random recipes that mix the whole language.
 
-Each grows a trunk from `acc` by a few steps. Every step keeps values near 1 and within each function's domain, so
-the verifier's bounds stay narrow.
+Each applies a few steps to `acc`, one after another. Every step keeps values near 1 and within each function's domain,
+so the verifier's bounds stay narrow.
 """
 
 import random
@@ -12,7 +12,7 @@ import yaml
 
 from gemmforge.recipe.load import recipes_from_text
 
-# Generated code might want any of these for itself.
+# Names that could collide with those of rendered source.
 AWKWARD_NAMES = str.split(
     "gl M N K C tmp0 tmp1 cute cutlass kernel m n k e i j x0 v0 tile stage mask self float range math triton gluon "
     "epilogue a_desc out_ptr NUM_WARPS TILE_M rows cols _ __x λ"
@@ -143,18 +143,26 @@ class _Writer:
         self.chunked_acc = self.reduced_whole = False
 
     def write(self):
-        trunk = self.feed_main(Value("acc")) if self.odd_size else Value("acc")
-        steps = (self.unary, self.binary, self.feed_main, self.side_output, self.contract, self.rotate, self.expand)
+        current = self.broadcast_back(Value("acc")) if self.odd_size else Value("acc")
+        steps = (
+            self.unary,
+            self.binary,
+            self.broadcast_back,
+            self.side_output,
+            self.contract,
+            self.rotate,
+            self.expand,
+        )
         chosen = self.random.choices(steps, (2, 4, 3, 2, 2, 1, 1), k=self.random.randint(2, 4))
-        # So that any run of seeds as long as UNARY has every function.
+        # Any len(UNARY) consecutive seeds then use every function.
         chosen.insert(self.random.randint(0, len(chosen)), lambda x: self.unary(x, UNARY[self.seed % len(UNARY)]))
         for step in chosen:
-            self.earlier.append(trunk)
-            trunk = step(trunk)
+            self.earlier.append(current)
+            current = step(current)
         if not self.outputs or self.chance(0.85):
-            self.store(trunk)
+            self.store(current)
         else:
-            self.store(self.reduce(trunk) or trunk)
+            self.store(self.reduce(current) or current)
         dtype = self.pick("bf16", "f16")
         recipe = {
             "name": f"random_{self.seed}",
@@ -170,7 +178,7 @@ class _Writer:
         head = yaml.safe_dump(recipe, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
         return head + "epilogue: |\n" + "".join(f"  {line}\n" for line in self.lines)
 
-    # Steps: each takes the trunk and gives the next.
+    # Steps: each takes the current value and gives the next.
 
     def unary(self, x, form=None):
         return self.assign(x, (form or self.pick(*UNARY)).format(x=x.name))
@@ -182,7 +190,7 @@ class _Writer:
             return self.combine(replace(x, whole=x.whole or peer.whole), peer.name)
         return self.combine(x, self.operand(x))
 
-    def feed_main(self, x):
+    def broadcast_back(self, x):
         reduced = self.reduce(x)
         if reduced is None:
             return self.binary(x)
@@ -236,7 +244,7 @@ class _Writer:
             replace(wide, span=x.span / (1 if chunked else count)), f"join({', '.join(members)}, {group})"
         )
 
-    # Their parts.
+    # Helpers of the steps.
 
     def split(self, x):
         count = self.pick(2, 2, 4)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from gemmforge.oracle.problem import Call
+from gemmforge.oracle.problem import ReferenceCall
 from gemmforge.recipe.model import Size
 from gemmforge.verify import make_arguments
 from gemmforge.verify.accumulator import accumulator, factor_of
@@ -23,7 +23,7 @@ FORMATS = {
 
 
 def operands(recipe, depth, layer):
-    call = Call(recipe, make_arguments(recipe, Size(24, 40, depth), "cpu", layer=layer))
+    call = ReferenceCall(recipe, make_arguments(recipe, Size(24, 40, depth), "cpu", layer=layer))
     return call.a(call.products[0]), call.b(call.products[0])
 
 

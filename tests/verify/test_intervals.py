@@ -1,4 +1,4 @@
-"""Soundness: whatever f32 arithmetic makes of values within the arguments lies within the result."""
+"""Soundness: f32 arithmetic on any values within the argument intervals lands within the result interval."""
 
 import itertools
 import math

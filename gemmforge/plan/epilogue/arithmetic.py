@@ -1,4 +1,4 @@
-"""Pointwise values. Integers mean 64 bits, and get 32 wherever their bounds prove that enough."""
+"""Builds the tile program's pointwise values. Integers act as 64-bit, but use 32 bits where their bounds allow."""
 
 from ...dtypes import F32, I32, I64, Dtype
 from ...epilogue.fold import to_f32
@@ -21,7 +21,7 @@ def wrapped(bounds: IntegerBounds) -> IntegerBounds:
 
 
 def _invertible(x: Value) -> bool:
-    """Whether x is a floor times a factor, as a quantiser's scale is, that keep 1 / x clear of the subnormals."""
+    """Whether x is `maximum(y, floor) * factor`, like a quantiser's scale, with neither x nor 1 / x subnormal."""
     factor = 1.0
     if x.op == "mul" and x.args[1].is_constant:
         x, factor = x.args[0], x.args[1].detail
@@ -35,7 +35,7 @@ class PointwiseBuilder(Values):
         self._converted = ("bf16", "f16", "f32", "i8", "i32", "i64", *(("e4m3", "e5m2") if converts_fp8 else ()))
 
     def storage(self, dtype: Dtype) -> str:
-        """How a kernel moves a dtype. Formats that no instruction converts travel as plain bytes."""
+        """The type that a kernel loads and stores for a dtype: plain bytes, if no instruction converts it."""
         return dtype.name if dtype.name in self._converted else "u8"
 
     def constant(self, number: bool | int | float, register: Register | None = None) -> Value:
@@ -44,7 +44,7 @@ class PointwiseBuilder(Values):
         if isinstance(number, int):
             bounds = (number, number)
             return self.make("constant", register or register_for(bounds), detail=number, bounds=bounds)
-        # An ordinary number stays as the user wrote it; the compiler rounds it.
+        # A normal f32 stays as the user wrote it; the compiler rounds it.
         ordinary = 2.0**-126 <= abs(number) <= F32.highest
         return self.make("constant", "f32", detail=number if ordinary else to_f32(number))
 
@@ -97,7 +97,7 @@ class PointwiseBuilder(Values):
         return self.convert(self.make(op, register, *conditions, *numbers, bounds=bounds), register_for(bounds))
 
     def _narrowed(self, x: Value, other: Value) -> Value:
-        """A wide value for each row compares alike when clamped to just outside a narrow one, which saves work."""
+        """Clamps a per-row or per-column i64 to just outside `other`'s bounds, so that they compare in 32 bits."""
         low, high = other.bounds[0] - 1, other.bounds[1] + 1
         cheap = any(theirs and not mine for mine, theirs in zip(x.varies, other.varies, strict=True))
         if x.register == "i32" or x.is_constant or not cheap or register_for((low, high)) == "i64":
@@ -114,7 +114,7 @@ class PointwiseBuilder(Values):
         return op, [x, y]
 
     def encode(self, x: Value, dtype: Dtype) -> Value:
-        """What a store converts: a float for the formats that instructions know, else the element's own bits."""
+        """The value to store: an f32 if an instruction converts to the dtype, or else the element's encoded bits."""
         if dtype.kind == "bool":
             return self.convert(self._nonzero(x), "i32")
         if dtype.kind == "int":
