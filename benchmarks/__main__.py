@@ -18,13 +18,13 @@ from gemmforge.bench.run import Bench
 from gemmforge.bench.timing import REGIMES, Method, Regime
 from gemmforge.build import device
 from gemmforge.build.builder import build
-from gemmforge.build.files import write_atomically
 from gemmforge.build.options import Options
 from gemmforge.build.select import select
 from gemmforge.build.store import Built
 from gemmforge.cli.measuring import POSITIVE, deadline_in, measured, minutes_option
 from gemmforge.cli.shared import print_failures, print_notes
 from gemmforge.errors import RecipeError, suggest
+from gemmforge.files import write_atomically
 from gemmforge.paths import RECIPES
 from gemmforge.recipe.load import find_recipe_files, load_recipes
 

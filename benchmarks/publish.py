@@ -12,7 +12,7 @@ import click
 from gemmforge.bench.report import plot
 from gemmforge.bench.results import BadResult, Result, load_result
 from gemmforge.bench.timing import REGIMES
-from gemmforge.build.files import write_atomically
+from gemmforge.files import write_atomically
 
 from .limits import section
 from .suite import load_suite

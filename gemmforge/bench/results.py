@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..build.files import write_atomically
+from ..files import write_atomically
 from ..recipe.model import Size
 
 FORMAT = 1

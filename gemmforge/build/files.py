@@ -1,9 +1,7 @@
-"""Hashes, and files that are either whole or absent."""
+"""Hashes, and JSON files with a checksum."""
 
 import hashlib
 import json
-import os
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +13,6 @@ def sha256(data: bytes) -> str:
 def digest(*values: Any) -> str:
     """A hash of JSON values, the same in every process."""
     return sha256(json.dumps(values, sort_keys=True).encode())
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """Writes aside and renames, so that a kill or a full disk leaves the old file as it was."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    aside = path.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        aside.write_bytes(data)
-        os.replace(aside, path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None  # a failed write names no file
-    finally:
-        aside.unlink(missing_ok=True)
 
 
 def seal(content: Any, version: int) -> bytes:

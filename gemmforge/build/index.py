@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import paths
+from ..files import write_atomically
 from ..plan.plan import Plan
 from ..plan.tables import plan_from_json, plan_to_json
 from ..recipe import serial
 from ..recipe.model import Recipe
 from ..runtime.launch import Cost
 from ..targets import Backend, Target
-from .files import digest, seal, sha256, unseal, write_atomically
+from .files import digest, seal, sha256, unseal
 
 _FORMAT = 1
 # Folders of code and templates that no kernel's source depends on. The order of imports keeps this true.

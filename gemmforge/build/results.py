@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from .files import seal, unseal, write_atomically
+from ..files import write_atomically
+from .files import seal, unseal
 
 Evidence = Literal["compiled", "simulated", "proxy", "hardware"]
 EVIDENCE: tuple[Evidence, ...] = get_args(Evidence)  # weakest first

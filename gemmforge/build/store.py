@@ -1,4 +1,4 @@
-"""The output folder's kernels, each under a hash of all that went into it.
+"""The output folder's kernels, each stored under a hash of its inputs.
 
     OUT/kernels/RECIPE/TARGET-BACKEND-PLAN-KEY/   kernel.py, kernel.cubin or .hsaco, compile.log, record.json
     OUT/results/SHA256/                           evidence and timings of the binary with that hash
@@ -9,7 +9,6 @@ No file names another by its path, so the folder may be moved or copied to anoth
 
 import contextlib
 import dataclasses
-import fcntl
 import shutil
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import BuildError
+from ..files import locked, write_atomically
 from ..plan.plan import Plan
 from ..plan.tables import Entry, plan_to_json
 from ..recipe.model import Recipe
@@ -24,7 +24,7 @@ from ..runtime import launch as launches
 from ..runtime.launch import Cost, Launch
 from . import toolchain
 from .facts import Facts
-from .files import digest, seal, sha256, unseal, write_atomically
+from .files import digest, seal, sha256, unseal
 from .job import Attempt
 from .results import Evidence, Results
 
@@ -36,7 +36,9 @@ _FORMAT = 1
 
 
 @dataclass(frozen=True)
-class _Kernel:
+class _KernelResult:
+    """What came of building one recipe with one plan."""
+
     recipe: Recipe
     plan: Plan
 
@@ -51,7 +53,7 @@ class _Kernel:
 
 
 @dataclass(frozen=True)
-class Built(_Kernel):
+class Built(_KernelResult):
     """A binary that passed the gates."""
 
     launch: Launch
@@ -82,7 +84,7 @@ class Built(_Kernel):
 
 
 @dataclass(frozen=True)
-class Failed(_Kernel):
+class Failed(_KernelResult):
     problem: str
     log: Path | None = None
 
@@ -95,7 +97,7 @@ class Failed(_Kernel):
 
 @dataclass(frozen=True)
 class Record:
-    """A whole, undamaged compile. It may not pass the gates: then it saves compiling that again."""
+    """A finished compile whose files are intact. One that fails the gates is kept too, so it is not compiled again."""
 
     folder: Path
     binary: Path
@@ -115,9 +117,10 @@ class Record:
 
 
 def source_key(source: "Source", plan: Plan) -> str:
-    """All that shapes a binary, but for the compiler's version, which a host with no compiler cannot know.
+    """A hash of everything that affects a binary, except the compiler's version.
 
-    That is in the record. The launch's cost only guides dispatch, and `may_spill` only the gates, so they are left out.
+    A host with no compiler cannot know that version, so the record holds it. The launch's cost affects only dispatch,
+    and `may_spill` only the gates, so they are left out too.
     """
     launch = {**dataclasses.asdict(source.launch), "cost": None}
     plan = dataclasses.replace(plan, may_spill=False)
@@ -138,7 +141,7 @@ class Store:
         return record if record and toolchain.version_for(plan) in (None, record.compiler) else None
 
     def add(self, recipe: Recipe, plan: Plan, key: str, text: str, attempt: Attempt) -> Record:
-        """Builds aside, then renames into place. If another build got there first, its record is kept."""
+        """Fills a temporary folder and renames it. If another build got there first, its record is kept."""
         product, folder = attempt.product, self.folder(recipe, plan, key)
         assert product is not None
         binary = "kernel.hsaco" if plan.target.vendor == "amd" else "kernel.cubin"
@@ -153,14 +156,14 @@ class Store:
             "facts": dataclasses.asdict(product.facts),
         }
         files |= {"compile.log": attempt.log.encode(), "record.json": seal(content, _FORMAT)}
-        with self._writing() as aside:
+        with self._writing() as temporary:
             record = self._read(folder, key)
             if record is None or record.compiler != attempt.compiler:
                 for name, data in files.items():
-                    (aside / name).write_bytes(data)
+                    (temporary / name).write_bytes(data)
                 shutil.rmtree(folder, ignore_errors=True)
                 folder.parent.mkdir(parents=True, exist_ok=True)
-                aside.rename(folder)
+                temporary.rename(folder)
                 record = self._read(folder, key)
             shutil.rmtree(self.folder(recipe, plan, key, "failed"), ignore_errors=True)
         if record is None:
@@ -168,27 +171,26 @@ class Store:
         return record
 
     def add_failure(self, recipe: Recipe, plan: Plan, key: str, text: str, log: str) -> Path:
-        """Only for people to read: an abort or a time-out may not come again, so the next build tries again."""
+        """Writes the source and log for people to read. A failure is not cached: a crash or time-out may not recur."""
         folder = self.folder(recipe, plan, key, "failed")
         if text:
             write_atomically(folder / "kernel.py", text.encode())
         write_atomically(folder / "compile.log", log.encode())
         return folder / "compile.log"
 
-    def built(self, recipe: Recipe, meaning: str, plan: Plan, record: Record, cost: Cost, cached: bool) -> Built:
-        """`meaning` is the recipe's fingerprint."""
+    def built(self, recipe: Recipe, fingerprint: str, plan: Plan, record: Record, cost: Cost, cached: bool) -> Built:
         resources = {
             "registers": record.facts.registers,
             "shared_bytes": record.facts.static_shared_bytes + record.launch.shared_bytes,
             "spilled_bytes": record.facts.spilled_bytes,
             "serialized_mma": record.facts.serialized_mma,
         }
-        results = Results(self.out / "results" / record.sha256, digest(meaning, record.launch_digest))
+        results = Results(self.out / "results" / record.sha256, digest(fingerprint, record.launch_digest))
         launch = dataclasses.replace(record.launch, cost=cost)
         return Built(recipe, plan, launch, record.source, record.binary, record.sha256, cached, resources, results)
 
     def prune(self, keep: Collection[Path]) -> int:
-        """Removes all other kernels, and says how many. Results stay: they are small, and cost GPU time."""
+        """Removes the other kernels, and returns how many. Results stay: they are small, and cost GPU time."""
         with self._writing():
             folders = [folder for part in ("kernels", "failed") for folder in self.out.glob(f"{part}/*/*-*-*-*/")]
             unused = [folder for folder in folders if folder not in keep]
@@ -200,19 +202,18 @@ class Store:
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[Path]:
-        """An empty folder to fill, under a lock that the system releases if this process is killed."""
-        aside = self.out / "kernels" / ".aside"
-        aside.parent.mkdir(parents=True, exist_ok=True)
-        with (aside.parent / ".lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            shutil.rmtree(aside, ignore_errors=True)
+        """Locks the store, and gives an empty temporary folder."""
+        temporary = self.out / "kernels" / ".aside"
+        temporary.parent.mkdir(parents=True, exist_ok=True)
+        with locked(temporary.parent / ".lock"):
+            shutil.rmtree(temporary, ignore_errors=True)
             try:
-                aside.mkdir()
-                yield aside
+                temporary.mkdir()
+                yield temporary
             except OSError as error:
                 raise BuildError(f"cannot write to {self.out}: {error.strerror}") from error
             finally:
-                shutil.rmtree(aside, ignore_errors=True)
+                shutil.rmtree(temporary, ignore_errors=True)
 
     @staticmethod
     def _read(folder: Path, key: str) -> Record | None:
@@ -220,7 +221,7 @@ class Store:
         if content is None or content["key"] != key:
             return None
         try:
-            if any(sha256((folder / name).read_bytes()) != due for name, due in content["files"].items()):
+            if any(sha256((folder / name).read_bytes()) != expected for name, expected in content["files"].items()):
                 return None
         except OSError:
             return None

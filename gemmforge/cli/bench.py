@@ -51,7 +51,7 @@ def bench(
 ) -> None:
     """Time verified kernels beside cuBLAS, eager PyTorch and torch.compile. Writes JSON and HTML to OUT/bench."""
     from ..bench.report import page
-    from ..build.files import write_atomically
+    from ..files import write_atomically
 
     folder = request.options.out / "bench"
     try:

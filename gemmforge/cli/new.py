@@ -10,8 +10,8 @@ import click
 import jinja2
 import yaml
 
-from ..build.files import write_atomically
 from ..errors import suggest
+from ..files import write_atomically
 from ..package.training import FOLDER, read_pairing
 from ..paths import PACKAGE, RECIPES, TEMPLATES
 from ..recipe.load import find_recipe_files, load_recipes, recipes_from_text

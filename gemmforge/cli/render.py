@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from ..backends import render as backends
-from ..build.files import write_atomically
 from ..build.select import chains_of, notes_of, select_all
+from ..files import write_atomically
 from .shared import Request, emit_json, print_notes, with_request
 
 

@@ -9,8 +9,8 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..build.files import write_atomically
 from ..build.store import Built
+from ..files import write_atomically
 from .contents import by_recipe, package_files
 from .names import check_name, check_version
 

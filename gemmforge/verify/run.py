@@ -14,12 +14,12 @@ from pathlib import Path
 
 from ..build import device
 from ..build.builder import build_proxies, can_proxy
-from ..build.files import write_atomically
 from ..build.function import binary_of
 from ..build.options import Options
 from ..build.progress import progress_bar
 from ..build.results import Evidence
 from ..build.store import Built, Failed
+from ..files import write_atomically
 from .station import Job, Report, Station, check_binary
 from .worker import Lost, Worker
 

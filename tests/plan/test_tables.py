@@ -1,14 +1,19 @@
 import json
 import os
+import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from gemmforge.errors import RecipeError, Unsupported
+from gemmforge.paths import RECIPES
 from gemmforge.plan.plan import Plan
-from gemmforge.plan.tables import Entry, Range, read_tuning, table_path, write_tuning
+from gemmforge.plan.tables import Entry, Range, plan_from_json, plan_to_json, read_tuning, table_path, write_tuning
+from gemmforge.recipe.load import find_recipe_files, load_recipes
 from gemmforge.targets import BACKENDS, DEFAULT_TARGET, TARGETS
-from tests.support.fake_toolchain import make_recipe
+from tests.support.fake_toolchain import ROOT, make_recipe
 
 GPU = "NVIDIA H100 80GB HBM3"
 PIN = {"backend": "gluon", "tile_m": 64, "tile_n": 64, "tile_k": 64, "stages": 3, "warps": 4}
@@ -80,6 +85,14 @@ def test_a_pin_comes_first_and_outlives_tuning(recipe, path):
         ({"plan": {**PIN, "backend": "cuda"}}, "no backend"),
         ({"plan": {"backend": "gluon"}}, 'no "tile_m"'),
         ({"ranges": [{"m": [16, 1]}]}, "lowest, highest"),
+        ({"ranges": [{"m": [1]}]}, "lowest, highest"),
+        ({"ranges": [{"m": [-1, 1]}]}, "lowest, highest"),
+        ({"ranges": [{"m": ["1", 2]}]}, "lowest, highest"),
+        ({"ranges": [{"split": 2}]}, 'range has an unknown key "split"'),
+        ({"range": []}, 'Did you mean "ranges"'),
+        ({"plan": {**PIN, "swap_ab": True}}, 'Did you mean "swap"'),
+        ({"plan": {**PIN, "swap": 1}}, "must be of type bool"),
+        ({"plan": {**PIN, "stages": True}}, "must be of type int"),
         ({"ranges": [{"splits": 0}]}, "1 or more"),
         ({"ranges": {"m": [1, 2]}}, "list of objects"),
     ],
@@ -128,3 +141,42 @@ def test_tuners_that_write_at_once_lose_nothing(tmp_path):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda recipe: write_tuning(recipe, [entry()], BACKENDS), recipes))
     assert len(json.loads(table_path(recipes[0], GPU).read_text())["entries"]) == 12
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"format": True}, 'an object with "format"'),
+        ({"format": 2, "entries": None}, "has format 2, not 1"),
+        ({"gpu": 3}, 'needs "gpu", a str'),
+        ({"entries": {}}, 'needs "entries", a list'),
+        ({"entries": [{"recipe": "other", "plan": {}}, {"recipe": "other"}]}, 'entry 2 needs "recipe"'),
+    ],
+)
+def test_the_error_names_what_a_table_lacks(recipe, path, change, words):
+    rewrite(path, lambda table: table.update(change))
+    with pytest.raises(RecipeError, match=words):
+        read_tuning(recipe, DEFAULT_TARGET)
+
+
+def test_renamed_fields_keep_their_stored_keys():
+    stored = {**PIN, "teams": 2, "swap": True, "slice_n": 128, "slice_m": 16, "prefetch": 0, "band": 10}
+    plan = plan_from_json(stored, DEFAULT_TARGET)
+    assert (plan.consumers, plan.swap_ab, plan.subtile_n, plan.subtile_m, plan.group_m) == (2, True, 128, 16, 10)
+    assert list(plan_to_json(plan).items()) == list(stored.items())
+
+
+def test_writing_the_catalogues_entries_back_changes_no_byte(tmp_path):
+    (original,) = (RECIPES / "tuning").glob("*.json")
+    copy = shutil.copytree(RECIPES, tmp_path / "recipes")
+    recipes = [recipe for file in find_recipe_files([copy]) for recipe in load_recipes(file)]
+    tuned = {recipe: entries for recipe in recipes if (entries := read_tuning(recipe, DEFAULT_TARGET).entries)}
+    assert tuned
+    for recipe, entries in tuned.items():
+        assert write_tuning(recipe, entries, BACKENDS).read_bytes() == original.read_bytes(), recipe.name
+
+
+def test_reading_does_not_import_filelock():
+    """It would slow `check`, and a build with nothing to do."""
+    code = "import sys, gemmforge.build.builder, gemmforge.cli.check; print(*sys.modules)"
+    assert "filelock" not in subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
