@@ -41,11 +41,11 @@ class RecipeError(ValueError):
 
 
 class Unsupported(RecipeError):
-    """A sound recipe that one target or backend cannot serve."""
+    """A valid recipe that one target or backend does not support."""
 
 
 class BuildError(RuntimeError):
-    """A build that cannot go on, through no fault of a recipe."""
+    """A build failure that is not caused by a recipe."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -51,8 +51,9 @@ def by_recipe(kernels: Sequence[Built]) -> list[tuple[Recipe, list[Built]]]:
 
 
 def _add_recipe(files: dict[str, bytes], recipe: Recipe, builts: list[Built]) -> dict[str, Any]:
-    text, checked = f"recipes/{recipe.name}.yaml", f"recipes/{recipe.name}.json"
-    files[text] = recipe.text.encode()
+    text, checked = f"recipes/{recipe.name}.yaml" if recipe.text else None, f"recipes/{recipe.name}.json"
+    if text:  # a recipe made from a program has no YAML
+        files[text] = recipe.text.encode()
     files[checked] = _json(serial.to_json(recipe))
     return {
         "name": recipe.name,

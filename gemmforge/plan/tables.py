@@ -1,4 +1,4 @@
-"""Tuning tables: which plan is fastest over which sizes. One JSON file per GPU model, in `tuning/` beside the recipes.
+"""Tuning tables: which plan is fastest over which sizes. One JSON file per GPU model, in a recipe's `tuning_folder`.
 
     {"format": 1, "gpu": "NVIDIA H100 80GB HBM3", "target": "sm_90a", "entries": [
       {"recipe": "swiglu", "fingerprint": "...", "plan": {"backend": "gluon", "tile_m": 128, ...},
@@ -70,7 +70,10 @@ class Tuning:
 
 
 def table_folder(recipe: Recipe) -> Path:
-    return Path(recipe.position("").file).parent / "tuning"
+    if recipe.tuning_folder is None:
+        problem = f"{recipe.name} has no folder for tuning tables"
+        raise RecipeError(recipe.position(""), problem, "Load it from a file, or make it with a `tuning_folder`.")
+    return recipe.tuning_folder
 
 
 def table_path(recipe: Recipe, gpu: str) -> Path:
@@ -82,10 +85,12 @@ def file_stem(gpu: str) -> str:
 
 
 def read_tuning(recipe: Recipe, target: Target, admit: Callable[[Recipe, Plan], None] | None = None) -> Tuning:
-    """A recipe's entries for every GPU model of a target. `admit` raises RecipeError for a plan that cannot serve it.
+    """A recipe's entries for every GPU model of a target. `admit` raises RecipeError for a plan that cannot be used.
 
     A stale entry is left out with a note. A damaged table, or a faulty pin, is a RecipeError.
     """
+    if recipe.tuning_folder is None:
+        return Tuning((), ())
     entries: list[Entry] = []
     notes: list[str] = []
     for path in sorted(table_folder(recipe).glob("*.json")):

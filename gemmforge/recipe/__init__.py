@@ -1,1 +1,1 @@
-"""Recipes: reading them from YAML, checking them, and what they mean."""
+"""Recipes: making them from YAML or from a program, checking them, and their signatures."""

@@ -1,4 +1,4 @@
-"""Reads YAML strictly, into a `Tree`. No scalar is given a type here: `064` and `no` are what the schema wants."""
+"""Reads YAML strictly, into a `Tree`. Every scalar stays text: the schema decides what `064` or `no` means."""
 
 import re
 from typing import Any
@@ -40,8 +40,8 @@ def read_document(text: str, file: str) -> Entries:
     return tree
 
 
-class _Loader(yaml.BaseLoader):
-    """Counts as it composes, so that a huge or deep file stops early."""
+class _BoundedYamlLoader(yaml.BaseLoader):
+    """Counts nodes and depth while it parses, so that a huge or deep file is refused early."""
 
     def __init__(self, lines: Lines) -> None:
         # YAML allows a tab wherever it does not indent, but PyYAML's scanner does not; and text from a web page has
@@ -69,7 +69,7 @@ def _tabs_to_spaces(line: str) -> str:
 
 
 def _compose(lines: Lines) -> yaml.Node | None:
-    loader = _Loader(lines)
+    loader = _BoundedYamlLoader(lines)
     root = None
     try:
         while loader.check_node():
@@ -87,7 +87,7 @@ def _compose(lines: Lines) -> yaml.Node | None:
         raise _yaml_error(lines, error) from None
     except RecipeError:
         raise
-    except (ValueError, OverflowError):  # PyYAML lets these out, for an escape or a version number out of range
+    except (ValueError, OverflowError):  # PyYAML raises these for an escape or a version number out of range
         raise RecipeError(lines.at(loader.index), "not valid YAML: this code is out of range", "Remove it.") from None
     return root
 
@@ -123,7 +123,7 @@ def _yaml_error(lines: Lines, error: yaml.MarkedYAMLError) -> RecipeError:
 
 
 class _Expander:
-    """Copies what aliases and merge keys refer to. The limits hold for the copy, which also stops a cycle."""
+    """Copies what aliases and merge keys refer to. The limits apply to the copy, so a cycle is refused too."""
 
     def __init__(self, lines: Lines) -> None:
         self._lines = lines

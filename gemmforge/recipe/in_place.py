@@ -1,9 +1,9 @@
-"""Which inputs an output may overwrite: those whose every element is read at the place where it is written."""
+"""Which inputs an output may overwrite: those whose elements are each read only where that output is written."""
 
 from ..epilogue.ir import Acc, Input, Join, Node, Read, Reduce, Split, in_order
 from .model import Output, Recipe
 
-# A route says how columns have moved on the way to a node: its splits and joins, less those that undo one another.
+# A route is the splits and joins on the path to a node, without the pairs that cancel. It says how columns moved.
 # A step is (+1 for a split or -1 for a join, the group's size, whether it is chunked).
 Route = tuple[tuple[int, int, bool], ...]
 
@@ -34,8 +34,8 @@ def _read_in_place(entry: Input, result: Node, nodes: list[Node]) -> bool:
     if not _feeds_elementwise(reads, result, nodes):
         return False  # nothing would order one thread's store after another's load
     if result not in from_acc and any(isinstance(node, (Split, Join)) and node.group.chunked for node in nodes):
-        return False  # nothing ties the result to the tile that reads the input
-    # An input that meets the product in two alignments is read by two tiles.
+        return False  # one tile may read the input, and a different one store the result
+    # If the input is combined with the product at two different column offsets, two tiles read the same element.
     alignments = {_follow(from_acc[node], _reverse(from_input[node])) for node in from_input if node in from_acc}
     return len(alignments) <= 1
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from ..epilogue.ir import Axis, Extent, Group, Input, Shape
-from ..epilogue.shapes import MAX_GROUP, MAX_SCALE
+from ..epilogue.shapes import MAX_GROUP, MAX_SCALE, describe_extent
 from ..errors import quote, suggest
 from .model import Problem
 from .schema import InputKeys
@@ -16,15 +16,12 @@ _DIMENSION = re.compile(r"(?:([0-9]{1,9})\*?)?([mnMN])((?:(?:\*|//?)\w{1,100}){0
 _FORMS = "Write m, n, a width such as n/2 or 2*n, n/GROUP, or for a table, a length or any."
 
 
-def read_input(name: str, keys: InputKeys, groups: Sequence[Group], problem: Problem) -> Input:
+def read_input(name: str, keys: InputKeys, groups: Sequence[Group]) -> Input:
     dimensions = [re.sub(r" *([*/]) *", r"\1", " ".join(text.split())) for text in keys.shape]
     per_expert = dimensions[:1] in (["e"], ["E"])
     if per_expert:
-        if problem == "dense":
-            raise Complaint("a dense problem has no dimension e", "Remove it, or set `problem`, such as batched.")
         del dimensions[0]
-    if len(dimensions) > 2:
-        raise Complaint("an input has at most two dimensions, after a leading e", "Write a shape such as [m, n].")
+    _check_rank(len(dimensions))
     named = [_extent(text, groups) for text in dimensions if not _is_length(text)]
     if not named:
         table = tuple(None if text.lower() == "any" else INTEGER.read(text) for text in dimensions)
@@ -41,6 +38,39 @@ def read_input(name: str, keys: InputKeys, groups: Sequence[Group], problem: Pro
         raise Complaint("an input with two dimensions has m first, then n", "Write [m, n], and pass a transposed view.")
     extents = dict(named)
     return Input(name, keys.dtype, Shape(extents.get("m"), extents.get("n")), per_expert=per_expert)
+
+
+def check_input_shape(item: Input, groups: Sequence[Group], problem: Problem) -> None:
+    if item.per_expert and problem == "dense":
+        raise Complaint("a dense problem has no dimension e", "Remove it, or set `problem`, such as batched.")
+    if item.dtype is None and item != Input(item.name, None):
+        raise Complaint("an input with no dtype is a Python number, which has no shape", "Give it a dtype.")
+    if item.table and item.shape != Shape():
+        raise Complaint("a table has lengths, and no named dimension", "Remove one or the other.")
+    _check_rank(len(item.table))
+    check_extents(item.shape, groups)
+
+
+def check_extents(shape: Shape, groups: Sequence[Group]) -> None:
+    """A shape must be one that splits, joins and reductions by these groups can give."""
+    axes: tuple[Axis, ...] = ("m", "n")
+    for axis in axes:
+        if (extent := shape.along(axis)) is None:
+            continue
+        scale, text = extent.scale, quote(describe_extent(extent, axis, groups))
+        by_group = f"For one value per group, declare the group and name it, as in {axis}/block."
+        if axis == "m" and scale != 1:
+            raise Complaint(f"{text} matches no value, since rows are never split or joined", by_group)
+        power_of_two = (scale.numerator * scale.denominator).bit_count() == 1
+        if not power_of_two or max(scale, 1 / scale) > MAX_SCALE or extent.group > MAX_GROUP:
+            raise Complaint(f"{text} matches no value, since split and join work by 2 and 4", by_group)
+        if extent.group > 1 and not any(group.axis == axis and extent.group % group.size == 0 for group in groups):
+            raise Complaint(f"{text} matches no group along {axis}", "Declare it under `groups`.")
+
+
+def _check_rank(rank: int) -> None:
+    if rank > 2:
+        raise Complaint("an input has at most two dimensions, after a leading e", "Write a shape such as [m, n].")
 
 
 def _is_length(text: str) -> bool:
@@ -61,11 +91,6 @@ def _extent(text: str, groups: Sequence[Group]) -> tuple[Axis, Extent]:
             raise Complaint(f"{quote(text)} multiplies by a name", "Multiply by the number, as in 2*n.")
         else:
             size *= _group(factor, axis, groups).size
-    by_group = f"For one value a group, declare the group and name it, as in {axis}/block."
-    if axis == "m" and scale != 1:
-        raise Complaint(f"{quote(text)} matches no value, since rows are never split or joined", by_group)
-    if (scale.numerator * scale.denominator).bit_count() != 1 or max(scale, 1 / scale) > MAX_SCALE or size > MAX_GROUP:
-        raise Complaint(f"{quote(text)} matches no value, since split and join work by 2 and 4", by_group)
     return axis, Extent(scale, size)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import Position, RecipeError, quote, suggest
-from .check import check_recipe
 from .document import MAX_BYTES, read_document, too_large
+from .from_yaml import recipe_from_tree
 from .matrix import MAX_TOTAL_TOKENS, Matrix
 from .model import Recipe
 
@@ -17,8 +17,8 @@ _SUFFIXES = (".yaml", ".yml")
 
 
 def load_recipes(path: StrPath) -> list[Recipe]:
-    """The recipes of one file: several where it has a `matrix`."""
-    return recipes_from_text(_read_text(Path(path)), os.fspath(path))
+    """The recipes of one file: several where it has a `matrix`. Their tuning tables are in `tuning/` beside it."""
+    return recipes_from_text(_read_text(Path(path)), os.fspath(path), Path(path).parent / "tuning")
 
 
 def load_recipe(path: StrPath, name: str | None = None) -> Recipe:
@@ -32,8 +32,8 @@ def load_recipe(path: StrPath, name: str | None = None) -> Recipe:
     raise RecipeError(Position(os.fspath(path)), problem, f"Pick one with name=. {suggest(name or '', recipes)}")
 
 
-def recipes_from_text(text: str, file: str = "<text>") -> list[Recipe]:
-    """`file` stands in messages, and its stem is the default name."""
+def recipes_from_text(text: str, file: str = "<text>", tuning_folder: Path | None = None) -> list[Recipe]:
+    """`file` is shown in messages, and its stem is the default name."""
     if len(text) > MAX_BYTES:
         raise too_large(file)
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
@@ -41,7 +41,7 @@ def recipes_from_text(text: str, file: str = "<text>") -> list[Recipe]:
     recipes: dict[str, Recipe] = {}
     for chosen, tree in matrix:
         try:
-            recipe, tokens = check_recipe(tree, text)
+            recipe, tokens = recipe_from_tree(tree, text, tuning_folder)
         except RecipeError as error:
             if not chosen:
                 raise
@@ -61,7 +61,7 @@ def recipes_from_text(text: str, file: str = "<text>") -> list[Recipe]:
 
 
 def find_recipe_files(paths: Iterable[StrPath]) -> list[Path]:
-    """Each file that is named, and the YAML files directly in each folder, sorted. None is given twice."""
+    """Each file that is named, and the YAML files directly in each folder, sorted. No file is listed twice."""
     found: dict[str, Path] = {}
     for path in map(Path, paths):
         try:

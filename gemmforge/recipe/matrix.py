@@ -19,7 +19,7 @@ MAX_TOTAL_TOKENS = 500_000
 
 
 class Matrix:
-    """A file with no `matrix` has one combination, of nothing."""
+    """A file with no `matrix` has one combination, which sets no variable."""
 
     def __init__(self, root: Entries) -> None:
         self._body = Entries({name: entry for name, entry in root.entries.items() if name != "matrix"}, root.position)
@@ -55,7 +55,7 @@ class Matrix:
         return result
 
     def _text(self, text: Text, chosen: Mapping[str, str]) -> Text:
-        pieces: list[str] = []  # kept text and values by turns
+        pieces: list[str] = []  # unchanged text at even indices, substituted values at odd ones
         origins = [0]  # where each piece starts in the written text
         for match in self._pattern.finditer(text.value):
             pieces += text.value[origins[-1] : match.start()], chosen[match[1] or match[2]]

@@ -1,7 +1,8 @@
-"""A checked recipe: what a kernel computes, with nothing of how."""
+"""A checked recipe: what a kernel computes. How it does so is a `Plan`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from ..dtypes import Dtype
@@ -9,6 +10,7 @@ from ..epilogue.ir import Group, Input, Program
 from ..errors import Position
 from ..targets import Backend, Target
 
+Layout = Literal["nn", "nt", "tn", "tt"]
 Problem = Literal["dense", "batched", "ragged_m", "ragged_k"]
 Transform = Literal["none", "inter_warp", "intra_warp", "ldmatrix"]
 
@@ -46,7 +48,7 @@ class Size:
 
 @dataclass(frozen=True)
 class Wanted:
-    """A target and backend of a recipe. What it names must be served; what it only implies may be left out."""
+    """A target and backend to build for. If the recipe names one it must be supported; if not, it may be skipped."""
 
     target: Target
     backend: Backend
@@ -59,7 +61,7 @@ class Wanted:
 class Recipe:
     name: str
     doc: str
-    layout: Literal["nn", "nt", "tn", "tt"]
+    layout: Layout
     a: Operand
     b: Operand
     acc: Dtype
@@ -68,17 +70,18 @@ class Recipe:
     scatter: bool
     inputs: tuple[Input, ...]
     groups: tuple[Group, ...]
-    epilogue: str
+    epilogue: str  # as people read it; `program` is what is computed
     program: Program
     outputs: tuple[Output, ...]
     wanted: tuple[Wanted, ...]
     shapes: tuple[Size, ...]
     fast_math: bool
     fast_accum: bool
-    # Of keys, by dotted path such as "a", "groups.block.size" or "outputs.out"; "" is the file itself.
+    # Of keys, by dotted path such as "a", "groups.block.size" or "outputs.out"; "" is the recipe itself.
     positions: Mapping[str, Position]
-    text: str = ""  # the whole file, decoded; the recipes of a matrix share it
+    text: str = ""  # the whole file, decoded; the recipes of a matrix share it, and one made from a program has none
     file_name: str = ""  # without its folder
+    tuning_folder: Path | None = None  # holds its tuning tables; a recipe with none is never tuned
 
     def position(self, key: str) -> Position:
         """Where a key is written, or else its nearest parent."""

@@ -28,7 +28,10 @@ class Lines:
 
 
 class ScalarPlaces:
-    """YAML's styles change only white space and escapes, so the nth visible character is the nth that was written."""
+    """Maps an index in a scalar's value to a position in the file.
+
+    YAML's styles change only white space and escapes, so the value's nth visible character is the file's nth too.
+    """
 
     def __init__(self, lines: Lines, node: yaml.ScalarNode) -> None:
         self._lines = lines

@@ -1,4 +1,4 @@
-"""The keys of a recipe, as pydantic models. They check each value alone; `check` looks at them together."""
+"""The keys of a recipe, as pydantic models. They check each value alone; `rules` checks them together."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -63,7 +63,7 @@ class Keys(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, value: object) -> object:
-        """First, since a misspelt key would also be reported as a missing one."""
+        """Runs before the fields are checked, since a misspelt key would also be reported as a missing one."""
         names = list(cls.model_fields)
         if not isinstance(value, dict):
             raise Complaint("expected a mapping here", f"Its keys are: {', '.join(names)}.")
@@ -146,7 +146,9 @@ class RecipeKeys(Keys):
     matrix: Any = Field(None, description="One recipe for each combination of values. $name stands for the value.")
     shapes: Annotated[list[SizeKeys], _NO_ITEMS] = Field([], description="Sizes to tune and benchmark on.")
     fast_math: s.Flag = Field(False, description="Allow approximate transcendental functions.")
-    fast_accum: s.Flag = Field(False, description="Let the tensor core keep fp8 sums.")
+    fast_accum: s.Flag = Field(
+        False, description="Accumulate fp8 products in the tensor core, which is less precise than f32."
+    )
 
 
 def validate(tree: Tree) -> RecipeKeys:

@@ -23,7 +23,7 @@ _NODES: dict[str, type[ir.Node]] = {
     "pointwise": ir.Pointwise,
     "cast": ir.Cast,
     "reduce": ir.Reduce,
-    "spread": ir.Broadcast,
+    "spread": ir.Broadcast,  # format 1's name, on which fingerprints depend
     "split": ir.Split,
     "join": ir.Join,
 }
@@ -37,7 +37,7 @@ def fingerprint(recipe: Recipe) -> str:
 
 
 def to_json(recipe: Recipe) -> dict[str, Any]:
-    """Positions keep the file's name, without its folder. No meaning rests on the order of keys."""
+    """Stores no folder, so positions keep only the file's name and `tuning_folder` is lost. Keys may be reordered."""
     data = _meaning(recipe)
     for entry, node in zip(data["nodes"], ir.in_order(recipe.program.results.values()), strict=True):
         entry["at"] = _line_column(node.position)
@@ -73,6 +73,7 @@ def from_json(data: Mapping[str, Any]) -> Recipe:
 
 
 def _meaning(recipe: Recipe) -> dict[str, Any]:
+    """The part of the JSON that the fingerprint covers."""
     results = recipe.program.results
     numbers = {node: number for number, node in enumerate(ir.in_order(results.values()))}
     return {

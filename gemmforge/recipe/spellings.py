@@ -3,7 +3,7 @@
 import keyword
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -15,6 +15,8 @@ from ..epilogue.shapes import MAX_GROUP
 from ..errors import quote, suggest
 from ..targets import BACKENDS, TARGETS, Target, find_target
 
+KeyPath = Sequence[str | int]
+
 MAX_NAME = 100
 MAX_INTEGER = 2**31 - 1
 
@@ -23,12 +25,21 @@ _MATRIX_VALUE = {"type": "string", "pattern": r"\$"}
 
 
 class Complaint(ValueError):
-    """A fault in one value. The loader adds the position."""
+    """A fault in one value. The caller adds the position."""
 
     def __init__(self, problem: str, hint: str) -> None:
         super().__init__(problem)
         self.problem = problem
         self.hint = hint
+
+
+class BrokenRule(Complaint):
+    """A fault in the value at `path`, such as ("b", "scale", "dtype"), or with `at_key`, in the last key itself."""
+
+    def __init__(self, path: KeyPath, problem: str, hint: str, *, at_key: bool = False) -> None:
+        super().__init__(problem, hint)
+        self.path = path
+        self.at_key = at_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +128,7 @@ def _integer(text: str) -> int:
     return int(number)
 
 
-def _group_size(text: str) -> int:
+def read_group_size(text: str) -> int:
     size = _integer(text)
     if size > MAX_GROUP:
         raise Complaint(f"a group cannot have {size} elements", f"Use at most {MAX_GROUP}.")
@@ -173,7 +184,7 @@ Prose = Annotated[str, Spelled("text", str, ({"type": ["string", "number", "bool
 Name = Annotated[str, Spelled("a name", read_name, _NAME)]
 Flag = Annotated[bool, Spelled("true or false", _flag, ({"enum": [True, False, 1, 0]}, _any_case(_FLAGS)))]
 Count = Annotated[int, INTEGER]
-GroupSize = Annotated[int, Spelled("a number", _group_size, _GROUP_SIZES)]
+GroupSize = Annotated[int, Spelled("a number", read_group_size, _GROUP_SIZES)]
 Format = Annotated[int, Spelled("a number", _format, ({"enum": [1, "1"]},))]
 DtypeName = Annotated[Dtype, DTYPE]
 Dimension = Annotated[

@@ -1,11 +1,10 @@
-"""A recipe file as a tree in which every scalar is text, and everything knows where it was written."""
+"""A recipe file as a tree in which every scalar is text, and every key and value has its position."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..errors import Position, RecipeError, quote
-
-Path = Sequence[str | int]
+from .spellings import KeyPath
 
 NOTHING = ("", "~", "null")  # how YAML spells a key with no value
 
@@ -14,7 +13,7 @@ NOTHING = ("", "~", "null")  # how YAML spells a key with no value
 class Text:
     value: str
     position: Position
-    locate: Callable[[int], Position]  # the place of an index into `value`
+    locate: Callable[[int], Position]  # the position in the file of an index into `value`
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,8 @@ def plain(tree: Tree) -> object:
     return [plain(item) for item in tree.items] if isinstance(tree, Items) else tree.value
 
 
-def find(tree: Tree, path: Path) -> tuple[Position, Tree]:
-    """Where the key at a path stands, and its value. A path that a shorthand cuts short gives what there is."""
+def find(tree: Tree, path: KeyPath) -> tuple[Position, Tree]:
+    """The position of the key at a path, and its value. Where a shorthand ends the path early, the last one found."""
     key = tree.position
     for step in path:
         if isinstance(tree, Entries) and step in tree.entries:
@@ -63,8 +62,8 @@ def find(tree: Tree, path: Path) -> tuple[Position, Tree]:
     return key, tree
 
 
-def refuse(tree: Tree, path: Path, problem: str, hint: str) -> RecipeError:
-    """An error at the value that a path leads to. A mapping is named by its key, since it may start a line lower."""
+def refuse(tree: Tree, path: KeyPath, problem: str, hint: str) -> RecipeError:
+    """An error at the value that a path leads to. For a mapping, at its key: the mapping may start a line lower."""
     key, value = find(tree, path)
     return RecipeError(key if isinstance(value, Entries) else value.position, problem, hint)
 
@@ -79,7 +78,7 @@ def key_positions(tree: Tree, prefix: str = "") -> dict[str, Position]:
 
 
 def count_nodes(tree: Tree) -> int:
-    """Its keys and values."""
+    """Counts keys and values."""
     if isinstance(tree, Text):
         return 1
     parts = tree.items if isinstance(tree, Items) else [part for entry in tree.entries.values() for part in entry]

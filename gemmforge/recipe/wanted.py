@@ -1,4 +1,4 @@
-"""The `targets` key: which targets and backends a recipe names, and which it only implies."""
+"""The `targets` key: the targets and backends to build for, and whether each was named or is a default."""
 
 from typing import Any
 

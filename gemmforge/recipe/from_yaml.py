@@ -1,0 +1,129 @@
+"""Makes a `Recipe` from a YAML tree, and points each error at the place in the file that caused it."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path, PurePath
+
+from ..epilogue.ir import Group, Input, Program
+from ..epilogue.parse import parse_epilogue
+from ..epilogue.source import EpilogueSource
+from ..errors import Position, RecipeError
+from .inputs import read_input
+from .model import Operand, Output, Recipe, Scale, Size
+from .operands import accumulators
+from .rules import check_declarations, check_name, default_layout, with_shapes
+from .schema import OperandKeys, RecipeKeys, validate
+from .spellings import BrokenRule, Complaint, read_name
+from .tree import Entries, Text, Tree, find, key_positions, refuse
+from .wanted import read_wanted
+
+
+def recipe_from_tree(tree: Tree, text: str, tuning_folder: Path | None) -> tuple[Recipe, int]:
+    """The recipe, and how many tokens its epilogue has."""
+    assert isinstance(tree, Entries)
+    keys = validate(tree)
+    _check_spellings(keys, tree)
+    try:
+        recipe = _declared(keys, tree, text, tuning_folder)
+        check_declarations(recipe)
+        source = _source(keys, tree)
+        stored = {output.name: (output.dtype, find(tree, ("outputs", output.name))[0]) for output in recipe.outputs}
+        program = parse_epilogue(source, recipe.acc.kind, recipe.inputs, recipe.groups, stored)
+        return with_shapes(replace(recipe, program=program), _sizes(keys, tree)), source.tokens
+    except BrokenRule as broken:
+        if broken.at_key:
+            raise RecipeError(find(tree, broken.path)[0], broken.problem, broken.hint) from None
+        raise refuse(tree, broken.path, broken.problem, broken.hint) from None
+
+
+def _declared(keys: RecipeKeys, tree: Entries, text: str, tuning_folder: Path | None) -> Recipe:
+    """Unchecked, and with no program or sizes yet: the epilogue can be parsed only against sound declarations."""
+    start = Position(tree.position.file)
+    a, b = _operand("a", keys.a, tree), _operand("b", keys.b, tree)
+    groups = tuple(Group(name, group.axis, group.size, group.order == "chunked") for name, group in keys.groups.items())
+    return Recipe(
+        name=_name(keys, tree),
+        doc=keys.doc.strip(),
+        layout=keys.layout or default_layout(keys.problem),
+        a=a,
+        b=b,
+        acc=keys.acc or accumulators(a, b)[0],
+        problem=keys.problem,
+        gather=keys.gather,
+        scatter=keys.scatter,
+        inputs=_inputs(keys, groups, tree),
+        groups=groups,
+        epilogue=keys.epilogue.strip(),
+        program=Program({}, {}),
+        outputs=tuple(Output(name, output.dtype, output.layout == "col") for name, output in keys.outputs.items()),
+        wanted=read_wanted(_written(tree, "targets"), start),
+        shapes=(),
+        fast_math=keys.fast_math,
+        fast_accum=keys.fast_accum,
+        positions={**key_positions(tree), "": start},
+        text=text,
+        file_name=PurePath(start.file).name,
+        tuning_folder=tuning_folder,
+    )
+
+
+def _written(tree: Entries, key: str) -> Tree | None:
+    return tree.entries[key][1] if key in tree.entries else None
+
+
+def _source(keys: RecipeKeys, tree: Entries) -> EpilogueSource:
+    epilogue, start = _written(tree, "epilogue"), Position(tree.position.file)
+    return EpilogueSource(keys.epilogue, epilogue.locate if isinstance(epilogue, Text) else lambda _: start)
+
+
+def _name(keys: RecipeKeys, tree: Tree) -> str:
+    if keys.name:
+        check_name(keys.name)
+        return keys.name
+    stem = unicodedata.normalize("NFKC", PurePath(tree.position.file).stem)
+    try:
+        name = read_name(re.sub(r"\W+", "_", re.sub(r"^\W+|\W+$", "", stem)))
+        check_name(name)
+    except Complaint as complaint:
+        problem = f"the recipe is named after its file, but {complaint.problem}"
+        raise RecipeError(Position(tree.position.file), problem, "Add a `name`, or rename the file.") from None
+    return name
+
+
+def _check_spellings(keys: RecipeKeys, tree: Entries) -> None:
+    """Refuses two names that Python reads as the same one, such as the micro sign and the Greek letter mu."""
+    for section in ("inputs", "groups", "outputs"):
+        if getattr(keys, section) and isinstance(entries := find(tree, (section,))[1], Entries):
+            normal = Entries({}, entries.position)
+            for key, value in entries.entries.values():
+                normal.add(Text(read_name(key.value), key.position, key.locate), value)
+
+
+def _operand(name: str, keys: OperandKeys, tree: Tree) -> Operand:
+    scale = None
+    if keys.scale:
+        if len(block := keys.scale.block) != 2:
+            path = (name, "scale", "block")
+            raise refuse(tree, path, "a block is two numbers: rows, then K", "Write one such as [1, 128].")
+        scale = Scale(keys.scale.dtype, (block[0], block[1]))
+    return Operand(keys.dtype, scale, keys.zero, keys.transform)
+
+
+def _inputs(keys: RecipeKeys, groups: Sequence[Group], tree: Tree) -> tuple[Input, ...]:
+    inputs = []
+    for name, item in keys.inputs.items():
+        try:
+            inputs.append(read_input(name, item, groups) if item else Input(name, None))
+        except Complaint as complaint:
+            raise refuse(tree, ("inputs", name, "shape"), complaint.problem, complaint.hint) from None
+    return tuple(inputs)
+
+
+def _sizes(keys: RecipeKeys, tree: Tree) -> list[Size]:
+    for index, size in enumerate(keys.shapes):
+        if keys.problem != "dense" and size.e is None:
+            problem = f"a size for {keys.problem} needs e"
+            raise refuse(tree, ("shapes", index), problem, "Add the batches or experts, as in `e: 8`.")
+    return [Size(size.m, size.n, size.k, size.e or 1) for size in keys.shapes]

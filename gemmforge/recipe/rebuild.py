@@ -1,0 +1,150 @@
+"""Checks a program that was built in Python, by building each node again with the parser's own `Builder`.
+
+That applies the rules on kinds and shapes, merges equal values and folds constants. So the result has the same
+fingerprint as the same epilogue in YAML.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..epilogue import ir
+from ..epilogue.infer import Builder
+from ..epilogue.ops import POINTWISE, REDUCTIONS
+from ..epilogue.rules import check_chunked_splits, find_multiples
+from ..epilogue.shapes import spreads_over, with_extent
+from ..errors import quote, suggest
+from .inputs import check_extents
+from .model import Output, Recipe
+from .spellings import BrokenRule, Complaint
+
+_USE_BUILDER = "Make nodes with `epilogue.infer.Builder`, which infers their kinds and shapes."
+
+
+def rebuild_program(recipe: Recipe) -> ir.Program:
+    """The recipe's declarations must have been checked. Rules on N that the program brings are kept."""
+    program, stored = recipe.program, [output.name for output in recipe.outputs]
+    if set(stored) != set(program.results):
+        problem = f"the outputs are {stored}, but the program's results are {list(program.results)}"
+        raise BrokenRule(("outputs",), problem, "Give one result for each output.")
+
+    rebuilder = _Rebuilder(recipe)
+    rebuilt: dict[ir.Node, ir.Node] = {}
+    for node in ir.in_order(program.results[name] for name in stored):
+        rebuilt[node] = rebuilder.node(node, [rebuilt[arg] for arg in node.args])
+    values = {name: rebuilt[program.results[name]] for name in stored}
+    results = {output.name: rebuilder.result(output, values[output.name]) for output in recipe.outputs}
+    live = ir.in_order(results.values())
+    check_chunked_splits(live)
+
+    names = {value: name for name, value in reversed(values.items())}
+    names |= {rebuilt[node]: name for node, name in program.names.items() if node in rebuilt}
+    packed = [output.name for output in recipe.outputs if output.dtype.bits == 4]
+    return ir.Program(
+        results,
+        {node: names[node] for node in live if node in names and not _has_own_name(node)},
+        tuple(dict.fromkeys((*find_multiples(results, packed), *program.multiples))),
+    )
+
+
+def _has_own_name(node: ir.Node) -> bool:
+    return isinstance(node, ir.Acc) or (isinstance(node, ir.Read) and not node.args)
+
+
+class _Rebuilder:
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._build = Builder(recipe.position(""), recipe.groups)
+        self._broadcasts: dict[tuple[ir.Node, ir.Shape], ir.Node] = {}
+
+    def node(self, node: ir.Node, args: Sequence[ir.Node]) -> ir.Node:
+        """`args` are the node's arguments, already rebuilt."""
+        build = self._build
+        build.position = node.position
+        new = self._make(node, args)
+        if (new.kind, new.shape) != (node.kind, node.shape):
+            claimed, inferred = (f"{each.kind} {build.describe(each)}" for each in (node, new))
+            raise build.refuse(f"this {type(node).__name__} says that it is {claimed}, but is {inferred}", _USE_BUILDER)
+        return new
+
+    def result(self, output: Output, value: ir.Node) -> ir.Node:
+        build = self._build
+        build.position = value.position
+        if value.shape.rows is None or value.shape.cols is None:
+            raise build.refuse(
+                f"the output {quote(output.name)} is {build.describe(value)}, but an output needs both axes",
+                "Combine it with a value that varies along m and n, such as acc.",
+            )
+        return build.for_store(value, output.dtype)
+
+    def _make(self, node: ir.Node, args: Sequence[ir.Node]) -> ir.Node:
+        build = self._build
+        match node, args:
+            case ir.Acc(), []:
+                return build.acc(self._recipe.acc.kind)
+            case ir.Constant(value=value), []:
+                return build.constant(value)
+            case ir.Read(input=source), _ if len(args) == len(source.table):
+                if source not in self._recipe.inputs:
+                    problem = f"the program reads {quote(source.name)}, which is not among the inputs in that form"
+                    raise build.refuse(problem, "Give the same `Input` to the node and to `inputs`.")
+                return build.read(source, args)
+            case ir.Coordinate(axis=axis), []:
+                self._check_shape(node)
+                return build.coordinate(node, axis)
+            case ir.Pointwise(op="to_int" | "to_float" as op), [arg]:
+                return build.convert(arg, "int" if op == "to_int" else "float")
+            case ir.Pointwise(op=op), _ if op not in POINTWISE:
+                raise build.refuse(f"unknown operation {quote(op)}", suggest(op, POINTWISE))
+            case ir.Pointwise(op=op), _ if len(args) == POINTWISE[op].arity:
+                return build.apply(op, *args)
+            case ir.Cast(dtype=dtype), [arg]:
+                return build.cast(arg, dtype)
+            case ir.Reduce(op=op, group=group), [arg]:
+                if op not in REDUCTIONS:
+                    raise build.refuse(f"unknown reduction {quote(op)}", suggest(op, REDUCTIONS))
+                # A reduction ignores its group's order, so `Builder` drops it.
+                self._check_declared(group, replace(group, chunked=True))
+                return build.reduce(op, arg, group)
+            case ir.Broadcast() as broadcast, [arg]:
+                return self._broadcast(broadcast, arg)
+            case ir.Split(group=group, member=member), [arg]:
+                self._check_splits(group)
+                if member not in range(group.size):
+                    raise build.refuse(f"a split by {group.size} has no member {member}", "Count members from 0.")
+                return build.split(arg, group)[member]
+            case ir.Join(group=group), _ if len(args) == group.size:
+                self._check_splits(group)
+                return build.join(args, group)
+        raise build.refuse(f"this {type(node).__name__} has the wrong number of arguments: {len(args)}", _USE_BUILDER)
+
+    def _broadcast(self, node: ir.Broadcast, arg: ir.Node) -> ir.Node:
+        """`Builder` makes these only where two values meet, so it has no method to check one."""
+        self._check_shape(node)
+        coarse, fine = arg.shape.along(node.axis), node.shape.along(node.axis)
+        if not (coarse and fine and spreads_over(coarse, fine) and 1 < node.times == coarse.group // fine.group):
+            before, after = self._build.describe(arg), self._build.describe(node)
+            problem = f"{before} repeated {node.times} times along {node.axis} is not {after}"
+            raise self._build.refuse(problem, _USE_BUILDER)
+        shape = with_extent(arg.shape, node.axis, fine)
+        return self._broadcasts.setdefault((arg, shape), replace(node, kind=arg.kind, shape=shape, args=(arg,)))
+
+    def _check_shape(self, node: ir.Node) -> None:
+        """For a node whose shape does not follow from its arguments."""
+        try:
+            check_extents(node.shape, self._recipe.groups)
+        except Complaint as complaint:
+            raise self._build.refuse(complaint.problem, complaint.hint) from None
+
+    def _check_declared(self, *forms: ir.Group) -> None:
+        if not any(form in self._recipe.groups for form in forms):
+            problem = f"the program uses the group {quote(forms[0].name)}, which is not among the groups in that form"
+            raise self._build.refuse(problem, "Give the same `Group` to the node and to `groups`.")
+
+    def _check_splits(self, group: ir.Group) -> None:
+        self._check_declared(group)
+        if group.axis != "n" or group.size not in (2, 4):
+            found = f"{quote(group.name)} is {group.size} along {group.axis}"
+            raise self._build.refuse(
+                f"split and join take a group of 2 or 4 along n, but {found}",
+                "Declare one such as pair: {axis: n, size: 2}.",
+            )
