@@ -1,4 +1,4 @@
-"""The places where a recipe can run, behind one face, so that a hard case is written once."""
+"""The places where a recipe can run, behind one interface, so that a hard case is written once."""
 
 import functools
 from dataclasses import dataclass
@@ -7,14 +7,13 @@ import pytest
 import torch
 
 from gemmforge.build.function import function_of
-from gemmforge.dtypes import BF16, F16
-from gemmforge.errors import Unsupported
 from gemmforge.plan.candidates import fallback_chains
-from gemmforge.recipe.model import Operand, Size
+from gemmforge.recipe.model import Size
 from gemmforge.targets import DEFAULT_TARGET, TARGETS, Target
 from gemmforge.verify import make_arguments
 from gemmforge.verify.guards import Frame
 from tests.support.prebuilt import TARGET, kernels_of, recipes
+from tests.support.refusals import is_known_refusal
 
 
 @dataclass(frozen=True)
@@ -28,13 +27,10 @@ class Machine:
 
     def kernel(self, name):
         """It chooses among its binaries, as in a wheel."""
-        try:
-            return _function(self, name)
-        except Unsupported as error:
-            recipe = recipes()[name]
-            if recipe.problem == "dense" and recipe.b in (Operand(BF16), Operand(F16)):
-                raise  # every backend serves these
-            pytest.skip(error.problem)
+        target, backend = (self.simulated, "gluon") if self.name == "simulator" else (TARGET, self.name)
+        if is_known_refusal(recipes()[name], target, backend):
+            pytest.skip(f"{backend} does not serve {name} on {target}")
+        return _function(self, name)
 
     def each_binary(self, name):
         function = self.kernel(name)

@@ -8,7 +8,6 @@ GEMMFORGE_TEST_SEEDS     how many random recipes each backend gets (200), or a r
 """
 
 import argparse
-import contextlib
 import functools
 import itertools
 import os
@@ -21,7 +20,6 @@ from gemmforge.build.device import local_target
 from gemmforge.build.options import Options
 from gemmforge.build.pipeline import fill
 from gemmforge.build.store import Failed
-from gemmforge.errors import Unsupported
 from gemmforge.plan.candidates import fallback_chains
 from gemmforge.targets import DEFAULT_TARGET
 from tests.support.cutedsl_families import build_all
@@ -29,6 +27,7 @@ from tests.support.families import PROXIES, linear_for_mma_sync, proxies
 from tests.support.handwritten import catalogue
 from tests.support.inline import group, inline, tensor
 from tests.support.operand_recipes import OPERAND_CATALOGUE, operand_recipes
+from tests.support.refusals import is_known_refusal
 from tests.support.samples import chains_of_each_kind, compiled_once, random_chain
 
 OUT = Path(os.environ.get("GEMMFORGE_TEST_OUT", Path(__file__).parents[2] / "out"))
@@ -136,7 +135,7 @@ def operand_chains(backends=TARGET.backends):
     """Of the recipes that each backend serves."""
     chains = []
     for name, backend in itertools.product(operand_recipes(), backends):
-        with contextlib.suppress(Unsupported):
+        if not is_known_refusal(recipes()[name], TARGET, backend):
             chains += _hard_case_chains(name, backend)
     return chains
 
@@ -171,9 +170,13 @@ def _build_random(backends, options):
 
 
 def _build_recipes(chosen, backends, options):
-    # A backend that is named must serve every recipe, so name none unless one is left out.
-    outcome = build(chosen, [TARGET], () if set(backends) == set(TARGET.backends) else backends, options)
-    return [*outcome.kernels, *outcome.failures]
+    """Each backend is named, so that a refusal is an error and not a note."""
+    results = []
+    for backend in backends:
+        served = [recipe for recipe in chosen if not is_known_refusal(recipe, TARGET, backend)]
+        outcome = build(served, [TARGET], [backend], options)
+        results += [*outcome.kernels, *outcome.failures]
+    return results
 
 
 def _build_proxies(backends, options):

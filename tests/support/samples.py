@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from gemmforge.build.builder import can_proxy
 from gemmforge.build.pipeline import FallbackChain
-from gemmforge.errors import Unsupported
 from gemmforge.plan.candidates import fallback_chains, kernel_spec
 from gemmforge.plan.families import family_of
 from gemmforge.plan.kernel_spec import InfeasiblePlanError
 from gemmforge.targets import TARGETS
 from tests.support.random_recipes import random_recipe
+from tests.support.refusals import is_known_refusal
 
 PROBLEMS = {
     "batched": {"problem": "batched"},
@@ -65,16 +65,15 @@ def _any_plans(recipe, target, backend, seed):
 
 
 def chains_of_each_kind(recipes, host, backends):
-    """Enough of these recipes' chains to hold each skeleton, scheduler and loader that runs on `host`."""
+    """Enough of these recipes' chains to hold each skeleton, scheduler and mainloop that runs on `host`."""
     chains, seen = [], set()
     targets = [host, *[target for target in TARGETS.values() if can_proxy(target, host)][:1]]
     for target in targets:
         for backend in backends:
             for place, recipe in enumerate(recipes):
-                try:
-                    offered = fallback_chains(recipe, target, backend)
-                except Unsupported:
+                if is_known_refusal(recipe, target, backend):
                     continue
+                offered = fallback_chains(recipe, target, backend)
                 # Each recipe starts at another chain, so that new traits meet different tiles.
                 turn = place % len(offered)
                 for plans in offered[turn:] + offered[:turn]:

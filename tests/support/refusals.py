@@ -1,0 +1,51 @@
+"""Every refusal of a shared test recipe. A test leaves out only what is listed here, so a new refusal fails it.
+
+tests/test_known_refusals.py holds this list equal to the planner's answers, for every target and with no GPU.
+"""
+
+_MMA_SYNC = "sm_80 sm_86 sm_89 sm_120a"
+_TCGEN05 = "sm_100a sm_103a sm_110a"
+_AMD = "gfx942 gfx950 gfx1250"
+
+_FP8 = "w8a8_fp8 fp8_fast fp8_mixed gated_fp8"
+_FP8_TRANSPOSED = "fp8_tn ragged_k_fp8"
+_FP8_BLOCKWISE = (
+    "fp8_blockwise fp8_by_rows fp8_b_scaled experts_blockwise gathered_blockwise batched_blockwise gated_blockwise"
+)
+_FP8_PRETILED = "tiled_intra tiled_scaled"
+_INT8 = "w8a8_int8 i8_exact i8_nn gated_i8 tiled_ldmatrix gated_intra"
+_DEQUANTISED_B = (
+    "mxfp4 w4a16 u4_f16 u4_f32_scales e2m1_f16 fp8_weights fp8_weights_f16 experts_mxfp4 gathered_mxfp4 gated_w4a16"
+)
+_DEQUANTISED_BOTH = "mxfp8 mxfp4_both nvfp4_both mxfp4_by_fp8 gathered_mxfp8 gated_mxfp8 gated_nvfp4"
+_PRETILED_LDMATRIX = "tiled_inter tiled_ldmatrix tiled_both tiled_scaled gated_tiled"
+_PRETILED = f"{_PRETILED_LDMATRIX} pretiled tiled_intra tiled_a batched_tiled gated_intra"
+
+# Backends, targets, recipes.
+_ROWS = [
+    # The chip's MMA does not take the type.
+    ("cutedsl gluon", "sm_80 sm_86", f"{_FP8} {_FP8_TRANSPOSED} {_FP8_BLOCKWISE} {_FP8_PRETILED}"),
+    ("gluon", "gfx942", f"{_FP8} {_FP8_TRANSPOSED} {_FP8_BLOCKWISE} {_FP8_PRETILED}"),
+    ("cutedsl gluon", "sm_103a", _INT8),
+    # Pre-tiled operands are laid out for the fragments of mma.sync.
+    ("gluon", f"{_TCGEN05} {_AMD}", _PRETILED),
+    # Outside Hopper, CuTeDSL has only the mainloop for plain operands and a 32-bit accumulator.
+    ("cutedsl", f"{_MMA_SYNC} {_TCGEN05}", f"{_FP8_BLOCKWISE} {_DEQUANTISED_B} {_DEQUANTISED_BOTH} {_PRETILED}"),
+    ("cutedsl", f"{_MMA_SYNC} {_TCGEN05}", "f16_sums"),
+    # Before tcgen05, 8-bit operands that are not K-major must be transposed, which only Gluon does.
+    ("cutedsl", f"{_MMA_SYNC} sm_90a", f"{_FP8_TRANSPOSED} i8_nn"),
+    # On Hopper, CuTeDSL scales two quantised operands only as blockwise fp8, and does not read the `ldmatrix` order.
+    ("cutedsl", "sm_90a", f"{_DEQUANTISED_BOTH} {_PRETILED_LDMATRIX}"),
+]
+
+KNOWN_REFUSALS = frozenset(
+    (recipe, target, backend)
+    for backends, targets, recipes in _ROWS
+    for backend in backends.split()
+    for target in targets.split()
+    for recipe in recipes.split()
+)
+
+
+def is_known_refusal(recipe, target, backend):
+    return (recipe.name, target.name, backend) in KNOWN_REFUSALS
