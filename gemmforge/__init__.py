@@ -11,6 +11,7 @@ from typing import Any
 
 from .errors import RecipeError
 
+__version__ = "0.1.0"  # pyproject.toml reads it from here
 __all__ = ["RecipeError", "load", "reference", "simulate"]
 
 # The imports are inside the functions because every command imports this module, and most need no torch.

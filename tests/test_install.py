@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from gemmforge import __version__
 from gemmforge.build import toolchain
 from tests.support.fake_toolchain import ROOT
 
@@ -46,6 +47,19 @@ def install(requirement, clone):
     assert Path(where.strip()) == site / "gemmforge" / "templates"
     assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"bin", "gemmforge"}
     return lambda *arguments: call(site / "bin" / "gemmforge", *arguments, cwd=work, PYTHONPATH=str(site))
+
+
+def test_the_wheel_is_typed_and_has_the_packages_version(clone):
+    call(sys.executable, "-m", "hatchling", "build", "--target", "wheel", cwd=clone)
+    [wheel] = clone.glob("dist/*.whl")
+    assert wheel.name.split("-")[1] == __version__
+    assert "gemmforge/py.typed" in zipfile.ZipFile(wheel).namelist()
+
+
+def test_a_checkout_knows_its_version_with_nothing_installed(clone):
+    """With -S there are no site-packages: no metadata to read, and no dependency to import."""
+    code = "import gemmforge; print(gemmforge.__version__)"
+    assert call(sys.executable, "-S", "-c", code, cwd=clone, PYTHONPATH=str(clone)).strip() == __version__
 
 
 def test_a_built_package_makes_a_wheel_from_a_users_recipe(clone, tmp_path):
