@@ -11,7 +11,6 @@ import pytest
 import torch
 
 from gemmforge.build import pipeline
-from gemmforge.plan import candidates
 from tests.released.describe import describe_keys, describe_signature
 from tests.released.verbs import run_verb
 from tests.support.fake_toolchain import FakeToolchain
@@ -37,8 +36,6 @@ def fake_wheel(scratch, *words):
             return dataclasses.replace(source, text=f"# {recipe.name} {plan.label}", launch=launch)
 
         patch.setattr(pipeline, "render", render_with_views)
-        # One untuned binary a recipe is enough, and halves the time.
-        patch.setattr(candidates, "fallback_chains", lambda *arguments: toolchain.fallback_chains(*arguments)[:1])
         return unpack_wheel(scratch, *words, "--out", scratch / "out", "--jobs", 1)
 
 
