@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from gemmforge.bench.measure import Task
+from gemmforge.bench.measure import BenchTask
 from gemmforge.bench.report import page
 from gemmforge.bench.run import Bench
 from gemmforge.bench.timing import REGIMES, Method, Regime
@@ -32,7 +32,7 @@ from .handwritten import EPILOGUES
 from .limits import excess, judge, section
 from .suite import FOLDER, Set, Workload, load_suite
 
-Job = tuple[Set, Workload, Task]
+SuiteTask = tuple[Set, Workload, BenchTask]
 
 
 @click.command(help=__doc__)
@@ -109,12 +109,14 @@ def _build(sets: Sequence[Set], out: Path) -> dict[str, list[Built]]:
     return {name: [built for built in outcome.kernels if built.recipe.name == name] for name in names}
 
 
-def _task(one: Set, row: Workload, kernels: list[Built], out: Path) -> Task:
+def _task(one: Set, row: Workload, kernels: list[Built], out: Path) -> BenchTask:
     epilogue = EPILOGUES.get(row.recipe)
-    return Task(tuple(kernels), row.size, one.name, one.each_backend, one.pytorch, one.host, row.uneven, epilogue, out)
+    return BenchTask(
+        tuple(kernels), row.size, one.name, one.each_backend, one.pytorch, one.host, row.uneven, epilogue, out
+    )
 
 
-def _repeat_misses(run: Bench, jobs: Sequence[Job], path: Path, deadline: float) -> None:
+def _repeat_misses(run: Bench, jobs: Sequence[SuiteTask], path: Path, deadline: float) -> None:
     """Comes after every row has run once, so that the deadline costs the repeats first."""
     rows = run.result.rows
     for index, (one, workload, task) in enumerate(jobs[: len(rows)]):

@@ -11,7 +11,7 @@ from .suite import Limit, Set, Workload
 
 
 @dataclass(frozen=True)
-class Verdict:
+class LimitVerdict:
     rule: str
     reached: str
     holds: bool
@@ -28,7 +28,7 @@ def excess(one_set: Set, workload: Workload, row: Row) -> float:
     return max((ratio / bound for ratio, bound in bounded if ratio and bound), default=0.0)
 
 
-def judge(one_set: Set, rows: Sequence[Row]) -> list[Verdict]:
+def judge(one_set: Set, rows: Sequence[Row]) -> list[LimitVerdict]:
     return [verdict for limit in one_set.limits for verdict in _judge(one_set, limit, rows)]
 
 
@@ -43,7 +43,7 @@ def _bound(limit: Limit, workload: Workload) -> float | None:
     return (workload.at_most or limit.each) if limit.each and limit.of == OURS else limit.each
 
 
-def _judge(one_set: Set, limit: Limit, rows: Sequence[Row]) -> list[Verdict]:
+def _judge(one_set: Set, limit: Limit, rows: Sequence[Row]) -> list[LimitVerdict]:
     workloads = [workload for workload in one_set.rows if workload.quack or limit.over != "quack"]
     found = [row_of(workload, rows) for workload in workloads]
 
@@ -66,10 +66,12 @@ def _judge(one_set: Set, limit: Limit, rows: Sequence[Row]) -> list[Verdict]:
         worst = [f"worst {max(known, key=lambda pair: pair[0] / pair[1])[0]:.3f}"] if known else []
         allowed = " or ".join(f"{bound:.2f}" for bound in sorted(set(bounds)))
         reached = "; ".join([*worst, *[f"over at {over} of {len(ratios)} sizes"] * bool(over), *gaps])
-        verdicts.append(Verdict(f"{name} / {limit.over}: each at most {allowed}", reached, not over and not missing))
+        verdicts.append(
+            LimitVerdict(f"{name} / {limit.over}: each at most {allowed}", reached, not over and not missing)
+        )
     if limit.geomean:
         mean = geomean(ratios)
         reached = "; ".join([*([f"{mean:.3f}"] if mean else []), *gaps])
         holds = mean is not None and mean <= limit.geomean and not missing
-        verdicts.append(Verdict(f"{name} / {limit.over}: geomean at most {limit.geomean:.2f}", reached, holds))
+        verdicts.append(LimitVerdict(f"{name} / {limit.over}: geomean at most {limit.geomean:.2f}", reached, holds))
     return verdicts

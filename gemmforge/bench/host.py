@@ -11,7 +11,7 @@ import torch
 from ..runtime.ops import register
 from ..verify.worker import Step
 from .machine import Machine
-from .measure import Contender, Refused, Task, fill, verified
+from .measure import BenchTask, Contender, Refused, fill, verified
 from .problem import Problem
 from .results import HOST_BASELINE, OURS, Row
 from .timing import Method, race
@@ -20,7 +20,7 @@ _ADDRESSES = 4096  # before one comes round again
 _ALIGNMENT = 256
 
 
-def measure_host(machine: Machine, task: Task, method: Method) -> Iterator[Step | Row]:
+def measure_host(machine: Machine, task: BenchTask, method: Method) -> Iterator[Step | Row]:
     row = task.row()
     yield Step(OURS)
     problem = Problem(machine, task.recipe, task.size)

@@ -19,7 +19,7 @@ from ..verify.worker import Step, describe_error
 from . import pytorch, quack
 from .machine import Machine
 from .problem import Arguments, Problem, flops_of
-from .product import Operands, Product, product_of
+from .product import LibraryProduct, Operands, product_of
 from .results import BARE, OURS, Figure, Row
 from .timing import Method, Race, race
 
@@ -29,7 +29,7 @@ _COMPILE_SECONDS = 300.0
 
 
 @dataclass(frozen=True)
-class Task:
+class BenchTask:
     kernels: tuple[Built, ...]  # of one recipe and target
     size: Size
     set: str = ""
@@ -66,7 +66,7 @@ class Refused(Exception):
     """A contender that must not be timed, with the reason."""
 
 
-def measure(machine: Machine, task: Task, method: Method) -> Iterator[Step | Row]:
+def measure(machine: Machine, task: BenchTask, method: Method) -> Iterator[Step | Row]:
     row = task.row()
     yield Step("preparing")
     problem, product = Problem(machine, task.recipe, task.size, task.uneven), product_of(task.recipe)
@@ -123,16 +123,16 @@ def verified(problem: Problem, kernels: Sequence[Built]) -> tuple[Function, str,
     return function, what, built.sha256
 
 
-def precompile(machine: Machine, task: Task) -> Iterator[Step]:
+def precompile(machine: Machine, task: BenchTask) -> Iterator[Step]:
     """Fill Inductor's cache. Nothing is run, since its autotuner would remember times taken on a busy GPU."""
     yield Step("compile", _COMPILE_SECONDS)
     from torch._inductor.compile_fx import compile_fx
 
-    class Compiled(Exception):
+    class StopAfterCompile(Exception):
         pass
 
     def stop(*_: Any) -> None:
-        raise Compiled
+        raise StopAfterCompile
 
     def backend(graph: Any, inputs: Any) -> Callable[..., None]:
         compile_fx(graph, inputs)
@@ -144,7 +144,7 @@ def precompile(machine: Machine, task: Task) -> Iterator[Step]:
         torch.cuda.empty_cache()  # many of these share the GPU
     try:
         machine.compile(_in_pytorch(task, product, task.row()), backend)(arguments, operands)
-    except Compiled:
+    except StopAfterCompile:
         return
 
 
@@ -153,7 +153,7 @@ def _ours(problem: Problem, kernels: Sequence[Built]) -> Contender:
     return Contender(lambda arguments, _: function(**arguments), what, sha256)
 
 
-def _in_pytorch(task: Task, product: Product, row: Row) -> Callable[[Arguments, Operands], object]:
+def _in_pytorch(task: BenchTask, product: LibraryProduct, row: Row) -> Callable[[Arguments, Operands], object]:
     if task.epilogue:
         row.pytorch = inspect.getsource(task.epilogue)
     else:

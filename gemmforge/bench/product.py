@@ -20,7 +20,7 @@ _BLOCKWISE = (Scale(F32, (1, 128)), Scale(F32, (128, 128)))
 
 
 @dataclass(frozen=True)
-class Product:
+class LibraryProduct:
     name: str
     prepare: Callable[[Arguments], Operands]  # not timed
     multiply: Callable[[Operands], Tensor]
@@ -54,7 +54,7 @@ class Product:
         return whole
 
 
-def product_of(recipe: Recipe) -> Product:
+def product_of(recipe: Recipe) -> LibraryProduct:
     a, b = recipe.a, recipe.b
     scales = (a.scale, b.scale)
     plain = scales == (None, None) and a.transform == b.transform == "none"
@@ -67,7 +67,7 @@ def product_of(recipe: Recipe) -> Product:
 
     if dense and recipe.layout == "nt" and a.transform == b.transform == "none":
         if plain and a.dtype == I8:
-            return Product("torch._int_mm", views, lambda given: torch._int_mm(given["x"], given["w"].T))
+            return LibraryProduct("torch._int_mm", views, lambda given: torch._int_mm(given["x"], given["w"].T))
         if {a.dtype, b.dtype} <= {E4M3, E5M2} and E4M3 in (a.dtype, b.dtype) and (plain or scales == _BLOCKWISE):
             return _scaled_mm(recipe, views)
 
@@ -76,8 +76,8 @@ def product_of(recipe: Recipe) -> Product:
 
     prepare, note = (views, "") if plain and a.dtype.bits == 16 else (widened, ", on operands widened ahead")
     if recipe.problem in ("ragged_m", "ragged_k"):
-        return Product("torch._grouped_mm" + note, prepare, _grouped_mm)
-    return Product(("torch.mm" if dense else "torch.bmm") + note, prepare, _matmul, fuses_bias=dense)
+        return LibraryProduct("torch._grouped_mm" + note, prepare, _grouped_mm)
+    return LibraryProduct(("torch.mm" if dense else "torch.bmm") + note, prepare, _matmul, fuses_bias=dense)
 
 
 def _matmul(given: Operands) -> Tensor:
@@ -88,7 +88,7 @@ def _grouped_mm(given: Operands) -> Tensor:
     return torch._grouped_mm(given["x"], given["w"].mT, given["offsets"])
 
 
-def _scaled_mm(recipe: Recipe, views: Callable[[Arguments], Operands]) -> Product:
+def _scaled_mm(recipe: Recipe, views: Callable[[Arguments], Operands]) -> LibraryProduct:
     """A recipe with a vector along each axis has row and column scales, which the library applies for free."""
     rowwise = {Shape(rows=Extent()), Shape(cols=Extent())} <= {entry.shape for entry in recipe.inputs}
     fast = recipe.fast_accum and not recipe.a.scale
@@ -109,7 +109,7 @@ def _scaled_mm(recipe: Recipe, views: Callable[[Arguments], Operands]) -> Produc
         )
 
     kind = "blockwise" if recipe.a.scale else "rowwise" if rowwise else "per tensor"
-    return Product(f"torch._scaled_mm, {kind}" + ", fast accumulation" * fast, prepare, multiply)
+    return LibraryProduct(f"torch._scaled_mm, {kind}" + ", fast accumulation" * fast, prepare, multiply)
 
 
 def _widen(recipe: Recipe, side: Side, arguments: Arguments) -> Tensor:

@@ -65,7 +65,7 @@ def extra_inputs(size: Size, device: Any) -> dict[str, Callable[[], torch.Tensor
 
 
 @dataclass(frozen=True)
-class Kernel:
+class QuackKernel:
     """One config of one operation at one size. Called with a recipe's arguments, it gives its outputs by name."""
 
     operation: str
@@ -109,7 +109,7 @@ class Kernel:
         return {"a": a, "b": b, **self.extras, **({"residual": full[0]} if full else {})}
 
 
-def kernels(out: Path, recipe: Recipe, size: Size, device: Any) -> dict[str, Kernel]:
+def kernels(out: Path, recipe: Recipe, size: Size, device: Any) -> dict[str, QuackKernel]:
     """By config. There are none where nothing was built for this size, or for a recipe outside the catalogue."""
     manifest = out / FOLDER / "calls.json"
     if not manifest.exists() or not Path(recipe.position("").file).resolve().is_relative_to(RECIPES):
@@ -124,7 +124,7 @@ def kernels(out: Path, recipe: Recipe, size: Size, device: Any) -> dict[str, Ker
     library = _load(out / FOLDER / "libquack.so")
     extras = {name: make() for name, make in extra_inputs(size, device).items()}
     return {
-        call["config"]: Kernel(call["operation"], library[call["function"]], call["arguments"], extras)
+        call["config"]: QuackKernel(call["operation"], library[call["function"]], call["arguments"], extras)
         for call in calls
     }
 

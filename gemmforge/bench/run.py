@@ -12,7 +12,7 @@ from pathlib import Path
 from ..verify.worker import Lost, Step, Worker
 from .host import measure_host
 from .machine import Machine
-from .measure import Task, measure, precompile
+from .measure import BenchTask, measure, precompile
 from .results import OURS, Result, Row
 from .timing import Method
 
@@ -35,12 +35,12 @@ class Bench:
     def __exit__(self, *_: object) -> None:
         self._worker.stop()
 
-    def precompile(self, tasks: Sequence[Task], jobs: int | None = None) -> None:
+    def precompile(self, tasks: Sequence[BenchTask], jobs: int | None = None) -> None:
         """Do `torch.compile`'s work for all rows side by side. What fails here fails again in its row."""
         wanted = [task for task in tasks if task.pytorch and not task.host]
         count = min(jobs or os.cpu_count() or 1, _MOST_COMPILERS, len(wanted))
 
-        def compile_share(share: Sequence[Task]) -> None:
+        def compile_share(share: Sequence[BenchTask]) -> None:
             with Worker(self._open_machine) as worker:
                 for task in share:
                     with contextlib.suppress(Lost):
@@ -50,7 +50,9 @@ class Bench:
             with ThreadPoolExecutor(count) as pool:
                 list(pool.map(compile_share, [wanted[first::count] for first in range(count)]))
 
-    def measure_all(self, tasks: Sequence[Task], path: Path, deadline: float, jobs: int | None = None) -> Iterator[Row]:
+    def measure_all(
+        self, tasks: Sequence[BenchTask], path: Path, deadline: float, jobs: int | None = None
+    ) -> Iterator[Row]:
         """Adds each row to the result, which is saved at `path`. Only the first is started after the deadline."""
         self.precompile(tasks, jobs)
         for done, task in enumerate(tasks):
@@ -60,7 +62,7 @@ class Bench:
             self.result.save(path)
             yield self.result.rows[-1]
 
-    def measure(self, task: Task) -> Row:
+    def measure(self, task: BenchTask) -> Row:
         """A contender that takes the worker down is left out, and the row is measured again without it."""
         while True:
             try:

@@ -11,7 +11,7 @@ from ..recipe.model import Recipe
 from ..recipe.serial import fingerprint
 from ..targets import Backend, Target
 from . import toolchain
-from .index import Index, Page
+from .index import Index, IndexPage
 from .options import Options
 from .pipeline import FallbackChain, fill
 from .select import Targets, chains_of, notes_of, select_all
@@ -28,7 +28,7 @@ class Outcome:
 
 
 @dataclass
-class _Part:
+class _BackendBuild:
     """One recipe, target and backend: its kernels if the index knows them, or else the chains to fill."""
 
     key: str
@@ -49,15 +49,17 @@ def build(
     """Any RecipeError comes before anything is written. `prune` removes the kernels that this build does not use."""
     store, index = Store(options.out), Index(options.out)
 
-    def serve(recipe: Recipe, target: Target, backend: Backend) -> _Part:
+    def serve(recipe: Recipe, target: Target, backend: Backend) -> _BackendBuild:
         tuned = read_tuning(recipe, target).entries
         key = index.key(recipe, [entry.plan for entry in tuned])
         # Only filling chains tells which rejected plans are still worth remembering.
         page = None if prune else index.read(recipe, target, backend, key)
         if page and (kernels := _recall(recipe, page, store)):
-            return _Part(key, tuned, page.notes, kernels)
+            return _BackendBuild(key, tuned, page.notes, kernels)
         planned = chains_of(recipe, target, backend)
-        return _Part(key, tuned, planned.notes, chains=[FallbackChain(recipe, plans) for plans in planned.chains])
+        return _BackendBuild(
+            key, tuned, planned.notes, chains=[FallbackChain(recipe, plans) for plans in planned.chains]
+        )
 
     selections = select_all(recipes, targets, backends, serve)
     chains = [chain for selection in selections for part in selection.served.values() for chain in part.chains]
@@ -69,10 +71,10 @@ def build(
         for (target, backend), part in selection.served.items():
             part.kernels += [chain.outcome for chain in part.chains if isinstance(chain.outcome, Built)]
             outcome.kernels += _with_tuning(part)
-            lines = [chain.line for chain in part.chains if chain.line]
-            if indexable and lines and len(lines) == len(part.chains):
+            entries = [chain.index_entry for chain in part.chains if chain.index_entry]
+            if indexable and entries and len(entries) == len(part.chains):
                 with contextlib.suppress(OSError):  # a read-only copy works without its index
-                    index.write(selection.recipe, target, backend, part.key, Page(lines, part.notes))
+                    index.write(selection.recipe, target, backend, part.key, IndexPage(entries, part.notes))
     outcome.notes += filter(None, map(_slowness, outcome.kernels))
 
     if prune and not outcome.failures:
@@ -105,18 +107,18 @@ def _slowness(built: Built) -> str | None:
     return f"{built.name} may be slow: ptxas serialized its wgmmas" if built.resources["serialized_mma"] else None
 
 
-def _recall(recipe: Recipe, page: Page, store: Store) -> list[Built]:
+def _recall(recipe: Recipe, page: IndexPage, store: Store) -> list[Built]:
     """All of a page's kernels, or none."""
     meaning, kernels = fingerprint(recipe), []
-    for line in page.lines:
-        record = store.find(recipe, line.plan, line.key)
-        if record is None or toolchain.version_for(line.plan) not in (None, line.compiler):
+    for entry in page.entries:
+        record = store.find(recipe, entry.plan, entry.key)
+        if record is None or toolchain.version_for(entry.plan) not in (None, entry.compiler):
             return []
-        kernels.append(store.built(recipe, meaning, line.plan, record, line.cost, cached=True))
+        kernels.append(store.built(recipe, meaning, entry.plan, record, entry.cost, cached=True))
     return kernels
 
 
-def _with_tuning(part: _Part) -> Iterable[Built]:
+def _with_tuning(part: _BackendBuild) -> Iterable[Built]:
     """Each distinct kernel, with its entries."""
     for built in {built.plan: built for built in part.kernels}.values():
         ranks = tuple(rank for rank, entry in enumerate(part.tuned) if entry.plan == built.plan)

@@ -11,7 +11,7 @@ from .toolchain import nvidia_tool
 
 
 @dataclass(frozen=True)
-class Facts:
+class BinaryFacts:
     entries: list[str]
     registers: int
     spilled_bytes: int  # of each thread
@@ -24,7 +24,7 @@ class Facts:
     serialized_mma: bool = False
 
 
-def cubin_facts(image: bytes, expected: Iterable[str]) -> Facts:
+def cubin_facts(image: bytes, expected: Iterable[str]) -> BinaryFacts:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(image)
         file.flush()
@@ -39,7 +39,7 @@ def cubin_facts(image: bytes, expected: Iterable[str]) -> Facts:
     ordered = sorted([int(field, 16) for field in row] for row in rows)
     bank = _attribute(attributes, "EIATTR_PARAM_CBANK") or [0, 0]
     block = _attribute(attributes, "EIATTR_REQNTID") or [0, 0, 0]
-    return Facts(
+    return BinaryFacts(
         entries=re.findall(r"Function (\S+):", usage),
         registers=amounts["REG"],
         spilled_bytes=amounts["STACK"] + amounts["LOCAL"],
@@ -63,7 +63,7 @@ def is_serialized(code: str) -> bool:
     return trace.count("m") > 1 and trace.count("mw") == trace.count("m")
 
 
-def hsaco_facts(assembly: str, expected: Iterable[str]) -> Facts:
+def hsaco_facts(assembly: str, expected: Iterable[str]) -> BinaryFacts:
     import yaml
 
     text, _, rest = assembly.partition("\t.amdgpu_metadata\n")
@@ -72,7 +72,7 @@ def hsaco_facts(assembly: str, expected: Iterable[str]) -> Facts:
     # The runtime fills the hidden arguments itself.
     arguments = [argument for argument in kernel[".args"] if not argument[".value_kind"].startswith("hidden_")]
     code = "\n".join(re.findall(r"^\t([a-z][^;\n]*)", text, re.MULTILINE))
-    return Facts(
+    return BinaryFacts(
         entries=[each[".name"] for each in kernels],
         registers=kernel[".vgpr_count"],
         # Not the spill counts: they include registers that were only parked in other registers.

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from ..plan.plan import Plan
 from ..runtime.launch import Launch
-from .facts import Facts
+from .facts import BinaryFacts
 
 # Size and alignment, in bytes.
 _CTYPES = {"pointer": (8, 8), "tensor_map": (128, 64), "i32": (4, 4), "i64": (8, 8), "f32": (4, 4)}
 
 
-def objections(facts: Facts, plan: Plan, launch: Launch) -> list[str]:
+def objections(facts: BinaryFacts, plan: Plan, launch: Launch) -> list[str]:
     """Why the binary may not be used; empty if it may."""
     return [*_resources(facts, plan, launch), *_instructions(facts, plan), *_interface(facts, launch)]
 
 
-def _resources(facts: Facts, plan: Plan, launch: Launch) -> Iterator[str]:
+def _resources(facts: BinaryFacts, plan: Plan, launch: Launch) -> Iterator[str]:
     if facts.spilled_bytes and not plan.may_spill:
         yield f"it spills {facts.spilled_bytes} bytes of registers a thread"
     shared = facts.static_shared_bytes + launch.shared_bytes
@@ -23,7 +23,7 @@ def _resources(facts: Facts, plan: Plan, launch: Launch) -> Iterator[str]:
         yield f"it needs {shared} bytes of shared memory, and {plan.target} has {plan.target.shared_bytes}"
 
 
-def _instructions(facts: Facts, plan: Plan) -> Iterator[str]:
+def _instructions(facts: BinaryFacts, plan: Plan) -> Iterator[str]:
     for pattern in facts.missing:
         yield f"its machine code has no instruction like {pattern}"
     if facts.illegal_copy:
@@ -32,7 +32,7 @@ def _instructions(facts: Facts, plan: Plan) -> Iterator[str]:
         yield "ptxas serialized its wgmma instructions"
 
 
-def _interface(facts: Facts, launch: Launch) -> Iterator[str]:
+def _interface(facts: BinaryFacts, launch: Launch) -> Iterator[str]:
     if launch.entry not in facts.entries:
         yield f"it has no entry point {launch.entry!r}"
     if facts.threads and facts.threads != launch.threads:

@@ -27,7 +27,7 @@ _UNRELATED |= {"project", "report", "wheel"}
 
 
 @dataclass(frozen=True)
-class Line:
+class IndexEntry:
     plan: Plan
     key: str  # in the store
     cost: Cost
@@ -35,10 +35,10 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Page:
+class IndexPage:
     """All kernels of one recipe, target and backend."""
 
-    lines: list[Line]
+    entries: list[IndexEntry]
     notes: list[str]
 
 
@@ -67,22 +67,22 @@ class Index:
     def key(self, recipe: Recipe, tuned: Sequence[Plan]) -> str:
         return digest(_IMPORTED, self._sources, serial.to_json(recipe), [plan_to_json(plan) for plan in tuned])
 
-    def read(self, recipe: Recipe, target: Target, backend: Backend, key: str) -> Page | None:
+    def read(self, recipe: Recipe, target: Target, backend: Backend, key: str) -> IndexPage | None:
         content = unseal(self._path(recipe, target, backend), _FORMAT)
         if content is None or content["key"] != key:
             return None
-        lines = [
-            Line(plan_from_json(line["plan"], target), line["key"], Cost(**line["cost"]), line["compiler"])
-            for line in content["lines"]
+        entries = [
+            IndexEntry(plan_from_json(entry["plan"], target), entry["key"], Cost(**entry["cost"]), entry["compiler"])
+            for entry in content["lines"]
         ]
-        return Page(lines, content["notes"])
+        return IndexPage(entries, content["notes"])
 
-    def write(self, recipe: Recipe, target: Target, backend: Backend, key: str, page: Page) -> None:
-        lines = [
-            {**vars(line), "plan": plan_to_json(line.plan), "cost": dataclasses.asdict(line.cost)}
-            for line in page.lines
+    def write(self, recipe: Recipe, target: Target, backend: Backend, key: str, page: IndexPage) -> None:
+        entries = [
+            {**vars(entry), "plan": plan_to_json(entry.plan), "cost": dataclasses.asdict(entry.cost)}
+            for entry in page.entries
         ]
-        content = {"key": key, "lines": lines, "notes": page.notes}
+        content = {"key": key, "lines": entries, "notes": page.notes}
         write_atomically(self._path(recipe, target, backend), seal(content, _FORMAT))
 
     def is_current(self) -> bool:

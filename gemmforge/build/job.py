@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..plan.plan import Plan
 from ..runtime.launch import Launch
-from .facts import Facts, cubin_facts, hsaco_facts
+from .facts import BinaryFacts, cubin_facts, hsaco_facts
 from .options import Limits
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Job:
+class CompileJob:
     source: "Source"
     plan: Plan
     driver: str  # the module that runs the compiler
@@ -25,23 +25,23 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Product:
+class CompileProduct:
     image: bytes
     launch: Launch
-    facts: Facts
+    facts: BinaryFacts
 
 
 @dataclass(frozen=True)
-class Attempt:
+class CompileAttempt:
     """A product, or else a problem."""
 
-    product: Product | None = None
+    product: CompileProduct | None = None
     problem: str = ""
     log: str = ""
     compiler: str = ""
 
 
-def compile_here(job: Job, folder: Path) -> Product:
+def compile_here(job: CompileJob, folder: Path) -> CompileProduct:
     """In this process, which a compiler may abort."""
     path = folder / "kernel.py"
     path.write_bytes(job.source.text.encode())
@@ -50,4 +50,4 @@ def compile_here(job: Job, folder: Path) -> Product:
         facts = hsaco_facts(compiled.assembly, job.source.instructions)
     else:
         facts = cubin_facts(compiled.image, job.source.instructions)
-    return Product(bytes(compiled.image), compiled.launch, facts)
+    return CompileProduct(bytes(compiled.image), compiled.launch, facts)

@@ -18,8 +18,8 @@ from ..targets import Target
 from . import toolchain
 from .executors import executor
 from .gates import objections
-from .index import Line
-from .job import Attempt, Job
+from .index import IndexEntry
+from .job import CompileAttempt, CompileJob
 from .options import Options
 from .progress import progress_bar
 from .store import Built, Failed, Record, Store, source_key
@@ -38,7 +38,7 @@ class FallbackChain:
     host: Target | None = None  # compile the source for this target, in place of the plan's
     # Filled in by `fill`.
     outcome: Built | Failed | None = None
-    line: Line | None = None
+    index_entry: IndexEntry | None = None
     rejected: list[str] = field(default_factory=list)
     folders: list[Path] = field(default_factory=list)  # all that it used of the store
 
@@ -73,7 +73,7 @@ class _Pipeline:
         self.store = Store(options.out)
         self.pool: Executor | None = None
         self.waiting: dict[tuple[str, str], list[_Try]] = {}  # chains may share a plan, which is compiled once
-        self.finished: queue.SimpleQueue[tuple[_Try, Future[Attempt]]] = queue.SimpleQueue()
+        self.finished: queue.SimpleQueue[tuple[_Try, Future[CompileAttempt]]] = queue.SimpleQueue()
         self.compiled: set[str] = set()
 
     def run(self, chains: Sequence[FallbackChain]) -> None:
@@ -111,7 +111,9 @@ class _Pipeline:
         if len(sharers) == 1:
             self.pool = self.pool or self.stack.enter_context(self._executor())
             version = toolchain.version_for(this.plan)
-            job = Job(this.source, this.plan, toolchain.DRIVER, toolchain.driver_digest(), version, self.options.limits)
+            job = CompileJob(
+                this.source, this.plan, toolchain.DRIVER, toolchain.driver_digest(), version, self.options.limits
+            )
             self.pool.submit(run_job, job).add_done_callback(lambda future: self.finished.put((this, future)))
 
     @contextlib.contextmanager
@@ -123,11 +125,13 @@ class _Pipeline:
             stop_servers()
             raise
 
-    def _collect(self, first: _Try, future: Future[Attempt]) -> None:
+    def _collect(self, first: _Try, future: Future[CompileAttempt]) -> None:
         try:
             attempt = future.result()
         except Exception as error:  # such as a cluster that lost its workers
-            attempt = Attempt(problem=f"its job was lost: {type(error).__name__}: {error}", log=traceback.format_exc())
+            attempt = CompileAttempt(
+                problem=f"its job was lost: {type(error).__name__}: {error}", log=traceback.format_exc()
+            )
         place = (first.chain.recipe, first.plan, first.key, first.source.text)
         sharers = self.waiting.pop((first.chain.recipe.name, first.key))
         if attempt.product:
@@ -147,7 +151,7 @@ class _Pipeline:
         chain.folders.append(record.folder)
         reasons = "; ".join(objections(record.facts, plan, record.launch))
         if not reasons:
-            chain.line = Line(plan, this.key, cost, record.compiler)
+            chain.index_entry = IndexEntry(plan, this.key, cost, record.compiler)
             cached = this.key not in self.compiled
             return self._finish(chain, self.store.built(recipe, fingerprint(recipe), plan, record, cost, cached))
         chain.rejected.append(f"{plan.label}: {reasons}")

@@ -21,7 +21,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 
-from .job import Attempt, Job, Product, compile_here
+from .job import CompileAttempt, CompileJob, CompileProduct, compile_here
 
 _POLL_SECONDS = 0.1
 _LOG_BYTES = 64 * 1024
@@ -44,7 +44,7 @@ def serve(control: socket.socket, driver: str, backend: str) -> None:
             _fork(answer)
 
 
-def _supervise(job: Job, hang_ups: list[int]) -> Attempt:
+def _supervise(job: CompileJob, hang_ups: list[int]) -> CompileAttempt:
     try:
         with tempfile.TemporaryDirectory(prefix="gemmforge-") as name:
             folder = Path(name)
@@ -60,11 +60,15 @@ def _supervise(job: Job, hang_ups: list[int]) -> Attempt:
             status = os.waitpid(pid, 0)[1]
             log = _tail(folder / "log").replace(name + os.sep, "")
     except OSError as error:
-        return Attempt(problem=f"the compiler could not be run: {error}")
-    return Attempt(result, log=log) if isinstance(result, Product) else Attempt(None, result or _death(status), log)
+        return CompileAttempt(problem=f"the compiler could not be run: {error}")
+    return (
+        CompileAttempt(result, log=log)
+        if isinstance(result, CompileProduct)
+        else CompileAttempt(None, result or _death(status), log)
+    )
 
 
-def _compile(job: Job, folder: Path) -> Product | str:
+def _compile(job: CompileJob, folder: Path) -> CompileProduct | str:
     os.setpgid(0, 0)
     log = os.open(folder / "log", os.O_WRONLY | os.O_APPEND)
     os.dup2(log, 1)
@@ -80,7 +84,7 @@ def _compile(job: Job, folder: Path) -> Product | str:
         return f"it did not compile: {_headline(error)}".replace(str(folder) + os.sep, "")
 
 
-def _watch(pid: int, job: Job, answers: Connection, hang_ups: list[int]) -> Product | str | None:
+def _watch(pid: int, job: CompileJob, answers: Connection, hang_ups: list[int]) -> CompileProduct | str | None:
     """The compiler's answer, or the reason to stop it, or None if it died."""
     deadline = time.monotonic() + job.limits.seconds
     while True:

@@ -23,9 +23,9 @@ from ..recipe.model import Recipe
 from ..runtime import launch as launches
 from ..runtime.launch import Cost, Launch
 from . import toolchain
-from .facts import Facts
+from .facts import BinaryFacts
 from .files import digest, seal, sha256, unseal
-from .job import Attempt
+from .job import CompileAttempt
 from .results import Evidence, Results
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ class Record:
     sha256: str
     launch: Launch
     launch_digest: str
-    facts: Facts
+    facts: BinaryFacts
     compiler: str
 
     @property
@@ -140,7 +140,7 @@ class Store:
         record = self._read(self.folder(recipe, plan, key), key)
         return record if record and toolchain.version_for(plan) in (None, record.compiler) else None
 
-    def add(self, recipe: Recipe, plan: Plan, key: str, text: str, attempt: Attempt) -> Record:
+    def add(self, recipe: Recipe, plan: Plan, key: str, text: str, attempt: CompileAttempt) -> Record:
         """Fills a temporary folder and renames it. If another build got there first, its record is kept."""
         product, folder = attempt.product, self.folder(recipe, plan, key)
         assert product is not None
@@ -232,6 +232,6 @@ class Store:
             content["files"][binary],
             launches.from_json(launch),
             digest({**launch, "cost": None}),
-            Facts(**content["facts"]),
+            BinaryFacts(**content["facts"]),
             content["compiler"],
         )

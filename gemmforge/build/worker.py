@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 
 from ..paths import python_path
 from . import toolchain
-from .job import Attempt, Job
+from .job import CompileAttempt, CompileJob
 
 _IDLE_SECONDS = 30  # then a server gives its memory back
 _START_SECONDS = 300
@@ -32,15 +32,17 @@ _ENVIRONMENT = {
 }
 
 
-def run_job(job: Job) -> Attempt:
+def run_job(job: CompileJob) -> CompileAttempt:
     backend = job.plan.backend
     version = toolchain.version_for(job.plan)
     if version is None or job.compiler not in (None, version):
         compiler = toolchain.COMPILERS[backend]
         wanted = f"{compiler.distribution} {job.compiler}" if job.compiler else compiler.requirement
-        return Attempt(problem=f"it needs {wanted}, and the worker has {version or compiler.installed or 'none'}")
+        return CompileAttempt(
+            problem=f"it needs {wanted}, and the worker has {version or compiler.installed or 'none'}"
+        )
     if job.driver_digest != toolchain.driver_digest():
-        return Attempt(problem="the worker has another version of gemmforge")
+        return CompileAttempt(problem="the worker has another version of gemmforge")
     with _server_for(job.driver, backend) as server:
         return dataclasses.replace(server.run(job), compiler=version)
 
@@ -70,7 +72,7 @@ class _Server:
                 start_new_session=True,  # so that a signal to the build leaves supervisors to clean up
             )
 
-    def run(self, job: Job) -> Attempt:
+    def run(self, job: CompileJob) -> CompileAttempt:
         ours, theirs = socket.socketpair()
         with Connection(ours.detach()) as connection:
             try:
@@ -84,7 +86,7 @@ class _Server:
             except (OSError, EOFError):
                 problem = "the compile server stopped"
         log = os.pread(self.log.fileno(), 1 << 16, 0).decode(errors="replace")
-        return Attempt(problem=": ".join([problem, *log.strip().splitlines()[-1:]]), log=log)
+        return CompileAttempt(problem=": ".join([problem, *log.strip().splitlines()[-1:]]), log=log)
 
     def stop(self) -> None:
         self.control.close()

@@ -18,7 +18,7 @@ from .measuring import POSITIVE, deadline_in, gpu_needed, measured, minutes_opti
 from .shared import Request, counted, emit_json, print_failures, with_request
 
 if TYPE_CHECKING:
-    from ..bench.measure import Task
+    from ..bench.measure import BenchTask
 
 _HOST_SIZE = Size(1, 256, 256)
 _RESULT = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -102,16 +102,16 @@ def _measure(
         return run.result, not outcome.failures
 
 
-def _tasks(kernels: list[Built], out: Path, sizes: list[Size], pytorch: bool, host: bool) -> list["Task"]:
-    from ..bench.measure import Task
+def _tasks(kernels: list[Built], out: Path, sizes: list[Size], pytorch: bool, host: bool) -> list["BenchTask"]:
+    from ..bench.measure import BenchTask
     from ..verify import legal_size
 
     recipe = kernels[0].recipe
     results = list(recipe.program.results.values())
     is_bare = len(results) == 1 and isinstance(results[0], Acc) and recipe.outputs[0].dtype == recipe.a.dtype
     fused = pytorch and (not is_bare or recipe.gather or recipe.scatter)
-    tasks = [Task(tuple(kernels), size, pytorch=fused, out=out) for size in sizes or recipe.shapes]
-    return tasks + [Task(tuple(kernels), legal_size(recipe, _HOST_SIZE), "Host cost", host=True)] * host
+    tasks = [BenchTask(tuple(kernels), size, pytorch=fused, out=out) for size in sizes or recipe.shapes]
+    return tasks + [BenchTask(tuple(kernels), legal_size(recipe, _HOST_SIZE), "Host cost", host=True)] * host
 
 
 def _check_size(recipe: Recipe, size: Size) -> None:

@@ -18,7 +18,7 @@ from .shared import Request, counted, print_notes
 
 if TYPE_CHECKING:
     from ..bench.machine import Machine
-    from ..bench.measure import Task
+    from ..bench.measure import BenchTask
     from ..bench.run import Bench
 
 
@@ -63,7 +63,7 @@ def deadline_in(minutes: float | None) -> float:
 
 @contextlib.contextmanager
 def measured(
-    tasks: Sequence["Task"], method: Method, command: str, path: Path, deadline: float, jobs: int | None = None
+    tasks: Sequence["BenchTask"], method: Method, command: str, path: Path, deadline: float, jobs: int | None = None
 ) -> Iterator["Bench"]:
     """Times the tasks and prints each row. The bench that it gives is still open, for timing more."""
     from ..bench.run import Bench

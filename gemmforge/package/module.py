@@ -13,7 +13,7 @@ VENDOR = "_gemmforge"
 
 
 @dataclass(frozen=True)
-class _Function:
+class _Wrapper:
     signature: Signature
     parameters: list[str]
     result: str
@@ -40,7 +40,7 @@ def render_main() -> str:
     return _render("__main__.py.j2")
 
 
-def _function(signature: Signature, tensor: str) -> _Function:
+def _function(signature: Signature, tensor: str) -> _Wrapper:
     count = len(signature.outputs)
     result = tensor if count == 1 else f"tuple[{', '.join([tensor] * count)}]"
     declared = {
@@ -50,7 +50,7 @@ def _function(signature: Signature, tensor: str) -> _Function:
     keywords = [text for argument, text in declared.items() if argument.keyword]
     scaled = [argument.name[0] for argument in declared if argument.keyword and argument.name.endswith("_scale")]
     helpers = ["pack_a", "pack_b", *(f"quantize_{operand}" for operand in scaled)]
-    return _Function(signature, [*positional, "*", *keywords, f"out: {result} | None = None"], result, helpers)
+    return _Wrapper(signature, [*positional, "*", *keywords, f"out: {result} | None = None"], result, helpers)
 
 
 def _docstring(text: str) -> str:

@@ -21,7 +21,7 @@ from .operands import pack_operand, quantize_operand
 from .overlap import Overlaps
 from .repeat import Repeat, key_reader, make_repeat
 from .signature import Signature, Sizes
-from .views import LARGEST_EXTENT, SlowPathWarning, Staging, regions_of
+from .views import LARGEST_EXTENT, CallViews, SlowPathWarning, regions_of
 
 _CACHE_SIZE = 1024
 
@@ -176,16 +176,16 @@ class Function:
 
         choice = self.choose(work, where)
         regions = regions_of(signature, choice.binary.launch)
-        staging = Staging(signature, sizes, keep_outputs=has_out and not signature.writes_every_row)
+        call_views = CallViews(signature, sizes, keep_outputs=has_out and not signature.writes_every_row)
         for region in regions:
-            staging.add(region, tensors)
-        self._warn_of_copies(staging.broken)
+            call_views.add(region, tensors)
+        self._warn_of_copies(call_views.broken)
         names = [signature.arguments[at].name for at in self._number_places]
         named_numbers = dict(zip(names, map(float, numbers), strict=True))
-        relaunch = device.launch(Call(choice.binary, choice.geometry, work, staging.views, named_numbers))
-        staging.finish()
-        if relaunch and staging.in_place and key:
-            repeat = make_repeat(relaunch, regions, staging.views, tensors, allocated, overlaps)
+        relaunch = device.launch(Call(choice.binary, choice.geometry, work, call_views.views, named_numbers))
+        call_views.finish()
+        if relaunch and call_views.in_place and key:
+            repeat = make_repeat(relaunch, regions, call_views.views, tensors, allocated, overlaps)
             _remember(self._thread.repeats, key, (repeat, any(tensor.requires_grad for tensor in tensors)))
         return allocated
 

@@ -56,7 +56,7 @@ def regions_of(signature: Signature, launch: Launch) -> list[Region]:
 
 
 @dataclass
-class Staging:
+class CallViews:
     """The views of one call."""
 
     signature: Signature

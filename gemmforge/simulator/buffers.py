@@ -9,8 +9,8 @@ import numpy as np
 from . import formats
 from .fault import SimulationError
 from .formats import Array, Format
-from .layouts import UNKNOWN, Layout, bytes_per_block, derived_layout
-from .schedule import Clock, Event, this_block, this_partition
+from .layouts import UNKNOWN, InertLayout, bytes_per_cta_of, derived_layout
+from .schedule import Event, VectorClock, this_cta, this_partition
 from .tensor import Tensor
 
 
@@ -29,7 +29,7 @@ class Allocation:
         self._views: dict[Any, Array] = {}
         self._overlapping: dict[Any, list[Any]] = {}
         self._history: dict[Any, dict[Any, Access]] = {}  # by view, then each agent's latest read and write
-        this_block().allocations.append(self)
+        this_cta().allocations.append(self)
 
     def record(self, buffer: "Buffer", access: Access, in_order: bool) -> None:
         """`in_order` says that the access's agent does its own work one piece after another."""
@@ -40,7 +40,7 @@ class Allocation:
                     self._check(earlier, access, clock)
         self._history[buffer.key][access.event.agent, access.write] = access
 
-    def _check(self, earlier: Access, access: Access, clock: Clock) -> None:
+    def _check(self, earlier: Access, access: Access, clock: VectorClock) -> None:
         if not earlier.event.known_to(clock):
             problem = "that may not have finished: a wait is missing, or a buffer was released too early"
         elif self.shared and access.async_proxy and not earlier.async_proxy and not _fenced(earlier.event, clock):
@@ -62,27 +62,27 @@ class Allocation:
             self._history[buffer.key] = {}
         return self._overlapping[buffer.key]
 
-    def check_idle(self, clock: Clock) -> None:
+    def check_idle(self, clock: VectorClock) -> None:
         for accesses in self._history.values():
             for access in accesses.values():
                 if access.awaited and not access.event.known_to(clock):
                     raise SimulationError(f"the block ends while {access.event.what} may still be running")
 
 
-def _fenced(event: Event, clock: Clock) -> bool:
+def _fenced(event: Event, clock: VectorClock) -> bool:
     return event.number <= clock.get(("fenced", event.agent), 0)
 
 
 def fence_async_shared(cluster: bool = False) -> None:
     partition = this_partition()
     known = partition.publish()
-    partition.clock.learn(Clock({("fenced", a): count for a, count in known.items() if not isinstance(a, tuple)}))
+    partition.clock.learn(VectorClock({("fenced", a): count for a, count in known.items() if not isinstance(a, tuple)}))
 
 
 class Buffer:
     """A view of an allocation. Elements lie in row-major order, whatever the layout says."""
 
-    def __init__(self, allocation: Allocation, data: Array, dtype: Format, layout: Layout) -> None:
+    def __init__(self, allocation: Allocation, data: Array, dtype: Format, layout: InertLayout) -> None:
         self.allocation = allocation
         self.data = data
         self.dtype = self.element_ty = dtype
@@ -101,7 +101,7 @@ class Buffer:
 
     @property
     def nbytes_per_cta(self) -> int:
-        return bytes_per_block(self.shape, self.dtype.itemsize, self.layout)
+        return bytes_per_cta_of(self.shape, self.dtype.itemsize, self.layout)
 
     @property
     def numbers(self) -> Array:
@@ -132,7 +132,9 @@ class Buffer:
             raise SimulationError("the simulator cannot reshape a buffer across dimensions that were permuted")
         return self._view(reshaped)
 
-    def reinterpret(self, dtype: Format | None = None, shape: Any = None, layout: Layout | None = None) -> "Buffer":
+    def reinterpret(
+        self, dtype: Format | None = None, shape: Any = None, layout: InertLayout | None = None
+    ) -> "Buffer":
         dtype, shape = dtype or self.dtype, shape or self.shape
         size = math.prod(shape) * dtype.itemsize
         if size > self.data.nbytes or not self.data.flags.c_contiguous:
@@ -145,7 +147,7 @@ class Buffer:
     def _keep_alive(self) -> None:
         """Buffers live as long as their block here."""
 
-    def load(self, layout: Layout | None = None) -> Tensor:
+    def load(self, layout: InertLayout | None = None) -> Tensor:
         self.touch(this_partition().event("a load"), write=False)
         return Tensor(self.data.copy(), self.dtype)
 
@@ -165,16 +167,16 @@ class Buffer:
         self.allocation.record(self, Access(event, write, async_proxy, awaited), in_order)
 
 
-def _allocate(shared: bool, dtype: Format, shape: Any, layout: Layout, value: Tensor | None) -> Buffer:
+def _allocate(shared: bool, dtype: Format, shape: Any, layout: InertLayout, value: Tensor | None) -> Buffer:
     buffer = Buffer(Allocation(shared), formats.undefined(tuple(shape), dtype), dtype, layout or UNKNOWN)
     if value is not None:
         buffer.store(value)
     return buffer
 
 
-def allocate_shared_memory(element_ty: Format, shape: Any, layout: Layout, value: Tensor | None = None) -> Buffer:
+def allocate_shared_memory(element_ty: Format, shape: Any, layout: InertLayout, value: Tensor | None = None) -> Buffer:
     return _allocate(True, element_ty, shape, layout, value)
 
 
-def allocate_tensor_memory(element_ty: Format, shape: Any, layout: Layout, value: Tensor | None = None) -> Buffer:
+def allocate_tensor_memory(element_ty: Format, shape: Any, layout: InertLayout, value: Tensor | None = None) -> Buffer:
     return _allocate(False, element_ty, shape, layout, value)

@@ -9,7 +9,7 @@ import numpy as np
 from .buffers import Buffer
 from .fault import SimulationError
 from .formats import INT32, UINT32
-from .global_memory import Descriptor, load, store
+from .global_memory import TensorDescriptor, load, store
 from .mbarrier import barrier_in
 from .schedule import Event, queue, this_partition
 from .tensor import Tensor, to_tensor
@@ -82,7 +82,7 @@ def buffer_load_to_shared(
 
 
 def tma_load(
-    tensor_desc: Descriptor, coord: Any, barrier: Buffer, result: Buffer, pred: Any = True, **hints: Any
+    tensor_desc: TensorDescriptor, coord: Any, barrier: Buffer, result: Buffer, pred: Any = True, **hints: Any
 ) -> None:
     if not pred:
         return
@@ -99,14 +99,14 @@ def tma_load(
 
 
 def tma_gather(
-    tensor_desc: Descriptor, x_offsets: Tensor, y_offset: Any, barrier: Buffer, result: Buffer, **options: Any
+    tensor_desc: TensorDescriptor, x_offsets: Tensor, y_offset: Any, barrier: Buffer, result: Buffer, **options: Any
 ) -> None:
     if tensor_desc.block_shape[:-1] != [1] or x_offsets.numel < 8:
         raise SimulationError("a TMA gather takes at least 8 rows, through a descriptor whose block is one row")
     tma_load(tensor_desc, [x_offsets, y_offset], barrier, result, **options)
 
 
-def tma_store(tensor_desc: Descriptor, coord: Any, src: Buffer, **hints: Any) -> None:
+def tma_store(tensor_desc: TensorDescriptor, coord: Any, src: Buffer, **hints: Any) -> None:
     _check_tma(tensor_desc, coord, src)
     origin = list(coord)
     if any((to_tensor(at).data < 0).any() for at in origin):
@@ -119,7 +119,7 @@ def tma_store_wait(pendings: int, read_only: bool = True) -> None:
     queue("tma").wait(pendings)
 
 
-def _check_tma(descriptor: Descriptor, coord: Sequence[Any], buffer: Buffer) -> None:
+def _check_tma(descriptor: TensorDescriptor, coord: Sequence[Any], buffer: Buffer) -> None:
     _check_block(descriptor, coord, buffer)
     if any(to_tensor(at).dtype.primitive_bitwidth != 32 for at in coord):
         raise SimulationError("TMA coordinates have 32 bits")
@@ -129,7 +129,7 @@ def _check_tma(descriptor: Descriptor, coord: Sequence[Any], buffer: Buffer) -> 
         raise SimulationError("TMA needs the address, the strides and a block's first column aligned to 16 bytes")
 
 
-def _check_block(descriptor: Descriptor, coord: Sequence[Any], buffer: Buffer) -> None:
+def _check_block(descriptor: TensorDescriptor, coord: Sequence[Any], buffer: Buffer) -> None:
     """A buffer may leave out the block's dimensions of length 1."""
     if len(coord) != len(descriptor.block_shape):
         raise SimulationError(f"{len(coord)} coordinates for a descriptor of rank {len(descriptor.block_shape)}")
@@ -144,8 +144,12 @@ def _check_block(descriptor: Descriptor, coord: Sequence[Any], buffer: Buffer) -
 
 
 def update_tensor_descriptor(
-    desc: Descriptor, add_offsets: Any = None, set_bounds: Any = None, pred: Any = None, clamp_bounds: bool = False
-) -> Descriptor:
+    desc: TensorDescriptor,
+    add_offsets: Any = None,
+    set_bounds: Any = None,
+    pred: Any = None,
+    clamp_bounds: bool = False,
+) -> TensorDescriptor:
     if add_offsets is not None:
         desc = desc.moved([int(offset) for offset in add_offsets], shrink=clamp_bounds)
     if set_bounds is not None:
@@ -153,20 +157,20 @@ def update_tensor_descriptor(
     return desc if pred is None else replace(desc, enabled=bool(pred))
 
 
-def tdm_load(src: Descriptor, offsets: Any, dest: Buffer, pred: Any = None, *, cache_modifier: str = "") -> None:
+def tdm_load(src: TensorDescriptor, offsets: Any, dest: Buffer, pred: Any = None, *, cache_modifier: str = "") -> None:
     src = update_tensor_descriptor(src, offsets, pred=True if offsets and pred is None else pred, clamp_bounds=True)
     _tdm(src, [0] * len(src.extents), dest, loads=True)
 
 
-def tdm_store(dest: Descriptor, offsets: Any, src: Buffer, *, cache_modifier: str = "") -> None:
+def tdm_store(dest: TensorDescriptor, offsets: Any, src: Buffer, *, cache_modifier: str = "") -> None:
     _tdm(update_tensor_descriptor(dest, offsets, clamp_bounds=True), [0] * len(dest.extents), src, loads=False)
 
 
-def tdm_gather(desc: Descriptor, src_row_indices: Tensor, dst: Buffer) -> None:
+def tdm_gather(desc: TensorDescriptor, src_row_indices: Tensor, dst: Buffer) -> None:
     _tdm(desc, [src_row_indices, 0], dst, loads=True)
 
 
-def tdm_scatter(desc: Descriptor, dst_row_indices: Tensor, src: Buffer) -> None:
+def tdm_scatter(desc: TensorDescriptor, dst_row_indices: Tensor, src: Buffer) -> None:
     _tdm(desc, [dst_row_indices, 0], src, loads=False)
 
 
@@ -174,7 +178,7 @@ def tdm_wait(num_outstanding: int = 0) -> None:
     queue("tdm").wait(num_outstanding)
 
 
-def _tdm(descriptor: Descriptor, origin: list[Any], buffer: Buffer, loads: bool) -> None:
+def _tdm(descriptor: TensorDescriptor, origin: list[Any], buffer: Buffer, loads: bool) -> None:
     _check_block(descriptor, origin, buffer)
     if not descriptor.enabled:
         queue("tdm").commit()

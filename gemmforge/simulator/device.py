@@ -12,8 +12,8 @@ from ..runtime.binary import Binary
 from ..runtime.device import Call
 from ..runtime.function import Function
 from ..runtime.launch import Parameter, View
-from .global_memory import Region
-from .program import Program, TensorMap
+from .global_memory import MemoryRegion
+from .program import GluonModule, TensorMap
 
 if TYPE_CHECKING:
     import torch
@@ -46,8 +46,8 @@ class Simulator:
 
 
 @lru_cache(maxsize=32)
-def _program(source: bytes) -> Program:
-    return Program(source.decode())
+def _program(source: bytes) -> GluonModule:
+    return GluonModule(source.decode())
 
 
 def _argument(call: Call, parameter: Parameter) -> Any:
@@ -63,9 +63,9 @@ def _strides(tensor: torch.Tensor) -> tuple[int, ...]:
     return (*(stride if size > 1 else 0 for size, stride in outer), 1)
 
 
-def _region(view: View, tensor: torch.Tensor) -> Region:
+def _region(view: View, tensor: torch.Tensor) -> MemoryRegion:
     """The view's elements, and the padding that makes each of its rows a whole number of vectors."""
     size = tensor.element_size()
     row_bytes = size * (tensor.shape[-1] if tensor.ndim else 1)
     outer = tuple((count, stride * size) for count, stride in zip(tensor.shape[:-1], tensor.stride(), strict=False))
-    return Region(view.name, tensor.data_ptr(), row_bytes + -row_bytes % view.align, outer, view.written)
+    return MemoryRegion(view.name, tensor.data_ptr(), row_bytes + -row_bytes % view.align, outer, view.written)

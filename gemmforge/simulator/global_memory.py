@@ -11,13 +11,13 @@ import numpy as np
 from . import formats
 from .fault import SimulationError
 from .formats import INT1, INT32, INT64, Array, Format
-from .layouts import Layout, bytes_per_block
-from .schedule import this_block
+from .layouts import InertLayout, bytes_per_cta_of
+from .schedule import this_cta
 from .tensor import Tensor, constant, to_tensor
 
 
 @dataclass(frozen=True)
-class Region:
+class MemoryRegion:
     """Bytes that a kernel may touch: rows of `row_bytes`, repeated along each (count, stride in bytes) of `outer`."""
 
     name: str
@@ -44,7 +44,7 @@ class Region:
 def _window(addresses: Array, length: int, dtype: Format, write: bool) -> tuple[Array, Array]:
     """Checks `length` bytes at each address. Gives the memory that they span, and each one's index in it."""
     low, high = int(addresses.min()), int(addresses.max()) + length
-    regions = this_block().regions
+    regions = this_cta().regions
     inside = np.zeros(addresses.shape, bool)
     for region in regions:
         if max(region.address, low) < min(region.end, high) and (region.writable or not write):
@@ -91,14 +91,14 @@ def store(pointer: Tensor, value: Any, mask: Any = None, **caching: Any) -> None
 
 
 @dataclass(frozen=True)
-class Descriptor:
+class TensorDescriptor:
     """A TMA or TDM descriptor. Outside its extents, loads read zeros and stores are dropped."""
 
     base: Tensor
     extents: tuple[int, ...]
     steps: tuple[int, ...]  # strides, in elements
     block_shape: list[int]
-    layout: Layout
+    layout: InertLayout
     enabled: bool = True
 
     @property
@@ -115,14 +115,14 @@ class Descriptor:
 
     @property
     def nbytes_per_cta(self) -> int:
-        return bytes_per_block(self.block_shape, self.dtype.itemsize, self.layout)
+        return bytes_per_cta_of(self.block_shape, self.dtype.itemsize, self.layout)
 
     @property
     def block_type(self) -> Any:
         nbytes = int(np.prod(self.block_shape)) * self.dtype.itemsize
         return SimpleNamespace(shape=self.block_shape, element_ty=self.dtype, nbytes=nbytes)
 
-    def moved(self, offsets: Sequence[int], shrink: bool) -> "Descriptor":
+    def moved(self, offsets: Sequence[int], shrink: bool) -> "TensorDescriptor":
         base = self.base + constant(sum(at * step for at, step in zip(offsets, self.steps, strict=True)), INT64)
         left = tuple(max(0, size - at) if at >= 0 else 0 for size, at in zip(self.extents, offsets, strict=True))
         return replace(self, base=base, extents=left if shrink else self.extents)
@@ -160,7 +160,7 @@ class Descriptor:
         return shape, (inside, slice(first - column, last - column)), table, starts
 
 
-def make_descriptor(base: Tensor, shape: Any, strides: Any, block_shape: Any, layout: Layout) -> Descriptor:
+def make_descriptor(base: Tensor, shape: Any, strides: Any, block_shape: Any, layout: InertLayout) -> TensorDescriptor:
     if not len(shape) == len(strides) == len(block_shape) or int(strides[-1]) != 1:
         raise SimulationError("a descriptor's shape, strides and block have one rank, and its last stride is 1")
-    return Descriptor(base, tuple(map(int, shape)), tuple(map(int, strides)), list(block_shape), layout)
+    return TensorDescriptor(base, tuple(map(int, shape)), tuple(map(int, strides)), list(block_shape), layout)

@@ -6,7 +6,7 @@ from typing import Any
 from . import buffers, copies, formats, global_memory, maths, mbarrier, mma, registers, tensor_cores
 from .fault import SimulationError
 from .layouts import LAYOUTS, derived_layout
-from .schedule import this_block, this_partition, warp_specialize
+from .schedule import this_cta, this_partition, warp_specialize
 from .tensor import Tensor, to_tensor
 
 
@@ -58,7 +58,7 @@ _tma = {
     **dict.fromkeys(["async_store", "async_copy_shared_to_global"], copies.tma_store),
     "store_wait": copies.tma_store_wait,
     "make_tensor_descriptor": global_memory.make_descriptor,
-    "tensor_descriptor": global_memory.Descriptor,
+    "tensor_descriptor": global_memory.TensorDescriptor,
 }
 _since_hopper = _ampere | {
     "tma": Namespace(_tma),
@@ -142,10 +142,10 @@ _language = Namespace(
     allocate_shared_memory=buffers.allocate_shared_memory,
     warp_specialize=warp_specialize,
     barrier=_no_effect,
-    program_id=lambda axis: to_tensor(0 if axis else this_block().index),
-    num_programs=lambda axis: to_tensor(1 if axis else this_block().count),
+    program_id=lambda axis: to_tensor(0 if axis else this_cta().index),
+    num_programs=lambda axis: to_tensor(1 if axis else this_cta().count),
     num_warps=lambda: this_partition().warps,
-    num_ctas=lambda: this_block().ctas,
+    num_ctas=lambda: this_cta().cluster_size,
     nvidia=_nvidia,
     amd=_amd,
     extra=_extra,

@@ -23,7 +23,7 @@ _FIELDS = {
 }
 
 
-class Layout:
+class InertLayout:
     """The base class stands for a layout that the compiler would have worked out."""
 
     names: tuple[str, ...] = ()
@@ -43,32 +43,34 @@ class Layout:
     @classmethod
     def get_default_for(
         cls, block_shape: Any, dtype: Any, transposed: bool = False, fp4_padded: bool = False, cga_layout: Any = None
-    ) -> "Layout":
+    ) -> "InertLayout":
         return cls(transposed=transposed, fp4_padded=fp4_padded, cga_layout=cga_layout or [])
 
     @classmethod
-    def with_identity_for(cls, interval_padding_pairs: Any, shape: Any, order: Any, cga_layout: Any = ()) -> "Layout":
+    def with_identity_for(
+        cls, interval_padding_pairs: Any, shape: Any, order: Any, cga_layout: Any = ()
+    ) -> "InertLayout":
         return cls(interval_padding_pairs, cga_layout=list(cga_layout), shape=shape)
 
     @classmethod
-    def multicta(cls, num_ctas: int, two_cta: bool = False) -> "Layout":
+    def multicta(cls, num_ctas: int, two_cta: bool = False) -> "InertLayout":
         return cls()
 
 
-UNKNOWN = Layout()
-LAYOUTS: dict[str, Any] = {name: type(name, (Layout,), {"names": tuple(f.split())}) for name, f in _FIELDS.items()}
+UNKNOWN = InertLayout()
+LAYOUTS: dict[str, Any] = {name: type(name, (InertLayout,), {"names": tuple(f.split())}) for name, f in _FIELDS.items()}
 
 
-def derived_layout(*arguments: Any, **named: Any) -> Layout:
+def derived_layout(*arguments: Any, **named: Any) -> InertLayout:
     """Stands for each of Gluon's helpers that compute a layout."""
     return UNKNOWN
 
 
-def parse_layout(text: str) -> Layout:
+def parse_layout(text: str) -> InertLayout:
     # The text is part of a kernel's source, which is being executed anyway.
     return eval(text, {"__builtins__": {}, **LAYOUTS})
 
 
-def bytes_per_block(shape: Any, itemsize: int, layout: Layout) -> int:
+def bytes_per_cta_of(shape: Any, itemsize: int, layout: InertLayout) -> int:
     """One block's share of a buffer that a cluster may have cut up. A basis of zeros repeats it instead."""
     return math.prod(shape) * itemsize >> sum(any(basis) for basis in layout.cga_layout or ())

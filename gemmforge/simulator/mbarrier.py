@@ -8,7 +8,7 @@ from .buffers import Buffer, allocate_shared_memory
 from .fault import SimulationError
 from .formats import INT64
 from .layouts import UNKNOWN
-from .schedule import Clock, Event, Obstacle, this_partition
+from .schedule import Event, Obstacle, VectorClock, this_partition
 
 
 class Barrier:
@@ -17,10 +17,10 @@ class Barrier:
         self.bytes_due = 0
         self.phases = 0  # that have ended
         self.in_flight: deque[Callable[[], None]] = deque()  # work that will signal it
-        self.gathered = Clock()
-        self.released = Clock()  # what a waiter learns
+        self.gathered = VectorClock()
+        self.released = VectorClock()  # what a waiter learns
 
-    def arrive(self, known: Clock, count: int = 1, expected_bytes: int = 0) -> None:
+    def arrive(self, known: VectorClock, count: int = 1, expected_bytes: int = 0) -> None:
         if count > self.arrivals_due:
             raise SimulationError(f"too many arrivals in one phase of a barrier that counts {self.count}")
         self.arrivals_due -= count
@@ -39,7 +39,7 @@ class Barrier:
             self.phases += 1
             self.arrivals_due = self.count
             self.gathered[self] = self.phases
-            self.released = Clock(self.gathered)
+            self.released = VectorClock(self.gathered)
 
     def describe(self) -> str:
         return f"phase {self.phases} of a barrier lacks {self.arrivals_due} arrivals and {self.bytes_due} bytes"

@@ -12,10 +12,10 @@ from typing import Any
 from . import registers
 from .fault import SimulationError
 from .formats import INT64, parse_format, pointer_type
-from .global_memory import Region, make_descriptor
+from .global_memory import MemoryRegion, make_descriptor
 from .gluon import TRITON
 from .layouts import parse_layout
-from .schedule import Block
+from .schedule import Cta
 from .tensor import Tensor, constant, to_tensor
 
 _FILE = "<kernel>"
@@ -30,7 +30,7 @@ class TensorMap:
     strides: tuple[int, ...]  # in elements
 
 
-class Program:
+class GluonModule:
     """A module that defines `kernel`, `NUM_WARPS` and `SIGNATURE`."""
 
     def __init__(self, text: str) -> None:
@@ -39,7 +39,7 @@ class Program:
         tree = ast.fix_missing_locations(_AsTritonReadsIt().visit(ast.parse(text)))
         exec(compile(tree, _FILE, "exec"), self._module)
 
-    def run(self, arguments: Sequence[Any], regions: Sequence[Region], programs: int, ctas: int = 1) -> None:
+    def run(self, arguments: Sequence[Any], regions: Sequence[MemoryRegion], programs: int, ctas: int = 1) -> None:
         """Arguments are addresses, numbers and tensor maps. The kernel may touch `regions` and nothing else."""
         kernel = self._module["kernel"]
         names = kernel.__code__.co_varnames[: kernel.__code__.co_argcount]
@@ -48,7 +48,7 @@ class Program:
         values = [_bind(self._module["SIGNATURE"][name], value) for name, value in zip(names, arguments, strict=True)]
         for index in range(programs):
             try:
-                Block(index, programs, ctas, regions).run(lambda: kernel(*values), self._module["NUM_WARPS"])
+                Cta(index, programs, ctas, regions).run(lambda: kernel(*values), self._module["NUM_WARPS"])
             except SimulationError as error:
                 frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == _FILE]
                 lines = [frame.lineno for frame in frames if frame.lineno]

@@ -1,6 +1,6 @@
 """One block's partitions and asynchronous queues, and the order in which their work happens.
 
-Each agent numbers its own work. A `Clock` says how much of each agent's work its owner knows to be finished, and
+Each agent numbers its own work. A `VectorClock` says how much of each agent's work its owner knows to be finished, and
 only waits and barriers pass that knowledge on. So a race is found whichever way the simulator happened to run it.
 """
 
@@ -16,8 +16,8 @@ from greenlet import getcurrent, greenlet
 from .fault import SimulationError
 
 
-class Clock(dict[object, float]):
-    def learn(self, other: "Clock") -> None:
+class VectorClock(dict[object, float]):
+    def learn(self, other: "VectorClock") -> None:
         for agent, count in other.items():
             if count > self.get(agent, 0):
                 self[agent] = count
@@ -31,7 +31,7 @@ class Event:
     agent: object
     number: float = math.inf
 
-    def known_to(self, clock: Clock) -> bool:
+    def known_to(self, clock: VectorClock) -> bool:
         return self.number <= clock.get(self.agent, 0)
 
 
@@ -57,11 +57,11 @@ class Queue:
         self.commit()
         return event
 
-    def finish(self, count: int) -> Clock:
+    def finish(self, count: int) -> VectorClock:
         while self.groups and self.committed - len(self.groups) < count:
             for work in self.groups.popleft():
                 work()
-        return Clock({self: count})
+        return VectorClock({self: count})
 
     def wait(self, outstanding: int) -> None:
         this_partition().clock.learn(self.finish(self.committed - outstanding))
@@ -79,17 +79,17 @@ class Obstacle:
 class Partition(greenlet):
     """Warps that run one function in step. The compiler orders their own accesses to shared memory."""
 
-    def __init__(self, block: "Block", work: Callable[[], Any], warps: int, clock: Clock) -> None:
-        super().__init__(parent=block.scheduler)
-        self.block = block
+    def __init__(self, cta: "Cta", work: Callable[[], Any], warps: int, clock: VectorClock) -> None:
+        super().__init__(parent=cta.scheduler)
+        self.cta = cta
         self.work = work
         self.warps = warps
-        self.clock = Clock(clock)
+        self.clock = VectorClock(clock)
         self.clock[self] = 1
         self.queues: dict[str, Queue] = {}
         self.obstacle: Obstacle | None = None
         self.result: Any = None
-        block.partitions.append(self)
+        cta.partitions.append(self)
 
     def run(self) -> None:
         with np.errstate(all="ignore"):
@@ -98,14 +98,14 @@ class Partition(greenlet):
     def event(self, what: str) -> Event:
         return Event(what, self, self.clock[self])
 
-    def publish(self) -> Clock:
+    def publish(self) -> VectorClock:
         """What it knows now. The work that it does next is not covered."""
-        known = Clock(self.clock)
+        known = VectorClock(self.clock)
         self.clock[self] += 1
         return known
 
     def pause(self) -> None:
-        self.block.scheduler.switch()
+        self.cta.scheduler.switch()
 
     def wait_for(self, obstacle: Obstacle) -> None:
         self.obstacle = obstacle
@@ -117,19 +117,19 @@ class Partition(greenlet):
 
 
 @dataclass
-class Block:
+class Cta:
     """One program of the grid. In Gluon that is a whole cluster, where there are clusters."""
 
     index: int
     count: int
-    ctas: int
+    cluster_size: int
     regions: Sequence[Any]
     partitions: list[Partition] = field(default_factory=list)
     allocations: list[Any] = field(default_factory=list)
     scheduler: Any = field(default_factory=getcurrent)
 
     def run(self, kernel: Callable[[], Any], warps: int) -> None:
-        main = Partition(self, kernel, warps, Clock())
+        main = Partition(self, kernel, warps, VectorClock())
         try:
             while not main.dead:
                 self._next().switch()
@@ -164,8 +164,8 @@ def this_partition() -> Partition:
     return getcurrent()
 
 
-def this_block() -> Block:
-    return this_partition().block
+def this_cta() -> Cta:
+    return this_partition().cta
 
 
 def queue(name: str) -> Queue:
@@ -177,7 +177,7 @@ def warp_specialize(functions_and_args: Any, worker_num_warps: Any, worker_num_r
     parent = this_partition()
     known = parent.publish()
     children = [
-        Partition(parent.block, _bind(function, arguments), warps, known)
+        Partition(parent.cta, _bind(function, arguments), warps, known)
         for (function, arguments), warps in zip(functions_and_args, [parent.warps, *worker_num_warps], strict=True)
     ]
     children[0].queues = parent.queues  # the default partition is the same warps

@@ -10,7 +10,7 @@ from ..plan.tables import AXES, Entry, Range
 from ..recipe.model import Size
 from ..runtime.dispatch import geometry
 from .log import Log
-from .search import Search, Trial
+from .search import Search, TuneTrial
 
 _WORTH_A_BINARY = 1.01  # at some size; less is noise
 _MANY_WAVES = 4  # from here on, one wave more or less matters little
@@ -19,7 +19,7 @@ _REACH = 4 / 3
 
 @dataclass(frozen=True)
 class Winner:
-    trial: Trial
+    trial: TuneTrial
     microseconds: float
     fastest: float  # of all trials, the binaries that were left out included
     untuned: float | None  # of the binaries that need no table
@@ -33,7 +33,7 @@ def choose_winners(search: Search, log: Log, keep: int) -> dict[Size, Winner]:
     }
     times = {size: sorted(pairs, key=lambda pair: pair[0]) for size, pairs in times.items() if pairs}
 
-    def best(size: Size, among: set[str]) -> tuple[float, Trial] | None:
+    def best(size: Size, among: set[str]) -> tuple[float, TuneTrial] | None:
         return next((pair for pair in times[size] if pair[1].built.sha256 in among), None)
 
     def gains(among: set[str], extra: str) -> list[float]:
@@ -76,7 +76,7 @@ def entries_of(winners: Mapping[Size, Winner], gpu: str) -> list[Entry]:
     return [Entry(plans[sha256], tuple(each), gpu) for sha256, each in ranges.items()]
 
 
-def _around(size: Size, trial: Trial) -> dict[str, list[int]]:
+def _around(size: Size, trial: TuneTrial) -> dict[str, list[int]]:
     """The sizes that a timing speaks for. With few waves they end at its last tile: one more may start a wave."""
     launch, problem = trial.built.launch, trial.built.recipe.problem
     unlimited = geometry(launch, work_of(trial.built.recipe, size), lambda _: 2**62, trial.splits)

@@ -24,7 +24,7 @@ from ..epilogue.ir import in_order
 from ..paths import PACKAGE, RECIPES, python_path
 from ..runtime.dispatch import Work
 from .log import Fact, Log, logged_gpus
-from .search import Search, Trial
+from .search import Search, TuneTrial
 
 if TYPE_CHECKING:
     from ..bench.machine import Machine
@@ -39,7 +39,7 @@ class Settings:
 
 
 @dataclass
-class Report:
+class TuneReport:
     gpu: str = ""
     lines: list[Fact] = field(default_factory=list)  # the new ones
     messages: list[str] = field(default_factory=list)
@@ -78,7 +78,7 @@ def time_searches(
         try:
             report = future.result()
         except Exception as error:  # such as a cluster that lost its workers
-            report = Report(messages=[f"its job was lost: {type(error).__name__}: {error}"])
+            report = TuneReport(messages=[f"its job was lost: {type(error).__name__}: {error}"])
         for message in report.messages:
             tell(message if report.gpu else f"{search.recipe.name} was not timed: {message}")
         if report.gpu:
@@ -86,9 +86,9 @@ def time_searches(
             yield search, logs.of(report.gpu)
 
 
-def run_job(software: str, job: bytes) -> Report:
+def run_job(software: str, job: bytes) -> TuneReport:
     if software != _software():
-        return Report(messages=["the worker has another version of gemmforge"])
+        return TuneReport(messages=["the worker has another version of gemmforge"])
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "job").write_bytes(job)
@@ -101,7 +101,7 @@ def run_job(software: str, job: bytes) -> Report:
             status = process.wait()
         if status:
             last = (folder / "errors").read_text(errors="replace").strip().splitlines()[-1:]
-            return Report(messages=[": ".join([f"its process ended with status {status}", *last])])
+            return TuneReport(messages=[": ".join([f"its process ended with status {status}", *last])])
         return pickle.loads((folder / "report").read_bytes())
 
 
@@ -113,17 +113,17 @@ def main() -> None:
     (folder / "report").write_bytes(pickle.dumps(report))
 
 
-def _tune(search: Search, known: Sequence[Fact], settings: Settings, folder: Path) -> Report:
+def _tune(search: Search, known: Sequence[Fact], settings: Settings, folder: Path) -> TuneReport:
     from ..bench.timing import Method
     from ..verify.worker import Lost, Worker
     from .run import Tuner
 
-    report = Report()
+    report = TuneReport()
     with Worker(settings.open_machine) as worker:
         try:
             report.gpu = worker.run(_model, next(iter(search.kernels.values())), recipe=search.recipe)
         except Lost as lost:
-            return Report(messages=[f"the worker's GPU cannot be used: {lost.reason}"])
+            return TuneReport(messages=[f"the worker's GPU cannot be used: {lost.reason}"])
         log = Log(folder, report.gpu)
         log.extend([line for line in known if line["gpu"] == report.gpu])
         old, deadline = len(log.lines), settings.until - time.time() + time.monotonic()
@@ -147,7 +147,8 @@ def _unpacked(search: Search, images: dict[str, bytes], folder: Path) -> Search:
         (folder / key).write_bytes(images[key])
         kernels[key] = replace(built, binary=folder / key, results=replace(built.results, folder=folder / "results"))
     trials = {
-        size: [Trial(kernels[trial.built.sha256], trial.splits) for trial in own] for size, own in search.trials.items()
+        size: [TuneTrial(kernels[trial.built.sha256], trial.splits) for trial in own]
+        for size, own in search.trials.items()
     }
     return replace(search, trials=trials)
 

@@ -13,7 +13,7 @@ from ..build.store import Built
 from ..plan.tables import file_stem, plan_to_json
 from ..recipe.model import Size
 from ..recipe.serial import fingerprint
-from .search import Search, Trial
+from .search import Search, TuneTrial
 
 FORMAT = 1
 
@@ -58,10 +58,10 @@ class Log:
     def is_checked(self, built: Built) -> bool:
         return self._key(built) in self._checked
 
-    def time(self, trial: Trial, size: Size) -> float | None:
+    def time(self, trial: TuneTrial, size: Size) -> float | None:
         return self._times.get((*self._key(trial.built), size, trial.splits))
 
-    def sound(self, search: Search, size: Size) -> list[Trial]:
+    def sound(self, search: Search, size: Size) -> list[TuneTrial]:
         """A binary that failed at any size is out at all of them."""
         return [trial for trial in search.trials[size] if self.failure(trial.built) is None]
 

@@ -10,8 +10,8 @@ from ..recipe.model import Size
 from ..verify.worker import Lost, Worker
 from .choose import unchecked_winners
 from .log import Log
-from .search import Search, Trial
-from .trials import TIMING, Facts, check_winners, time_trials
+from .search import Search, TuneTrial
+from .trials import TIMING, FactList, check_winners, time_trials
 
 _GRACE_SECONDS = 10.0  # past the deadline, to check the winners of a search that is fully timed
 
@@ -42,7 +42,7 @@ class Tuner:
             kernels = [search.kernels[sha256] for sha256 in unchecked]
             self._record(search, self.worker.stream(check_winners, kernels, self.patience, recipe=search.recipe))
 
-    def _time(self, search: Search, size: Size, trials: Sequence[Trial]) -> None:
+    def _time(self, search: Search, size: Size, trials: Sequence[TuneTrial]) -> None:
         """All race together, even those that have a time already, since times from one race compare best."""
         while sound := [trial for trial in trials if self.log.failure(trial.built) is None]:
             facts = self.worker.stream(time_trials, sound, size, self.method, self.patience, recipe=search.recipe)
@@ -61,7 +61,7 @@ class Tuner:
                     self._time(search, size, [trial for trial in sound if trial.built.sha256 in half])
                 return
 
-    def _record(self, search: Search, stream: Iterator[Facts]) -> bool:
+    def _record(self, search: Search, stream: Iterator[FactList]) -> bool:
         """Whether the task ran to its end, rather than being lost to a binary. Other losses are raised."""
         try:
             for facts in stream:
@@ -73,7 +73,7 @@ class Tuner:
             return False
         return True
 
-    def _note(self, search: Search, facts: Facts) -> None:
+    def _note(self, search: Search, facts: FactList) -> None:
         kernels = search.kernels
         self.log.add((kernels[sha256], fact) for sha256, fact in facts)
         for sha256, fact in facts:

@@ -20,7 +20,7 @@ _MOST_SPLITS = 5
 
 
 @dataclass(frozen=True)
-class Trial:
+class TuneTrial:
     built: Built
     splits: int
 
@@ -36,7 +36,7 @@ class Search:
     recipe: Recipe
     target: Target
     free: set[str] = field(default_factory=set)  # hashes of the binaries that are built even if they win nothing
-    trials: dict[Size, list[Trial]] = field(default_factory=dict)
+    trials: dict[Size, list[TuneTrial]] = field(default_factory=dict)
     failures: list[Failed] = field(default_factory=list)
 
     @property
@@ -91,7 +91,9 @@ def _defaults(present: Sequence[Built]) -> list[Built]:
     return [built for built in present if built.plan in plans]
 
 
-def _trials(size: Size, pool: Sequence[Built], proposed: Sequence[Plan], defaults: Sequence[Built]) -> Iterator[Trial]:
+def _trials(
+    size: Size, pool: Sequence[Built], proposed: Sequence[Plan], defaults: Sequence[Built]
+) -> Iterator[TuneTrial]:
     """The plans proposed for this size, each backend's untuned choice, and others that might serve this size too."""
     times = {built.sha256: estimates(built, size) for built in pool}
 
@@ -106,4 +108,4 @@ def _trials(size: Size, pool: Sequence[Built], proposed: Sequence[Plan], default
     ranked = sorted(visitors.values(), key=lambda built: (fastest(built), built.sha256))
     for built in (*chosen.values(), *ranked[:_MOST_VISITORS]):
         sensible = [ways for ways, time in times[built.sha256].items() if time <= _SPLITS_NEAR * fastest(built)]
-        yield from (Trial(built, ways) for ways in sensible[: _MOST_SPLITS if built.sha256 in chosen else 2])
+        yield from (TuneTrial(built, ways) for ways in sensible[: _MOST_SPLITS if built.sha256 in chosen else 2])

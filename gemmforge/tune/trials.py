@@ -15,16 +15,16 @@ from ..recipe.model import Size
 from ..verify import Checker
 from ..verify.worker import Step, describe_error
 from .log import Fact
-from .search import Trial
+from .search import TuneTrial
 
 PREPARING, TIMING = "preparing", "timing"
 
-Facts = list[tuple[str, Fact]]  # by the hash of a binary
+FactList = list[tuple[str, Fact]]  # by the hash of a binary
 
 
 def time_trials(
-    machine: Machine, trials: Sequence[Trial], size: Size, method: Method, patience: float
-) -> Iterator[Step | Facts]:
+    machine: Machine, trials: Sequence[TuneTrial], size: Size, method: Method, patience: float
+) -> Iterator[Step | FactList]:
     """Verifies each trial, and races the right ones beside the library's product. `method.seconds` is for each."""
     recipe = trials[0].built.recipe
     problem: Problem | None = None
@@ -64,8 +64,8 @@ def time_trials(
     yield Step(TIMING, patience * (1 + len(contenders) / 8) + 10 * budget.seconds)
     result = race(contenders, sets, budget, clock=machine.clock)
     bare = result.timings[BARE].microseconds if BARE in result.timings else None
-    timed: Facts = []
-    failed: Facts = []
+    timed: FactList = []
+    failed: FactList = []
     for trial in survivors:
         timing = result.timings.get(trial.name)
         if timing is None or (fault := problem.fault_of_time(timing.microseconds)):
@@ -78,7 +78,7 @@ def time_trials(
     yield timed + failed  # in that order, since the later fact counts
 
 
-def check_winners(machine: Machine, kernels: Sequence[Built], patience: float) -> Iterator[Step | Facts]:
+def check_winners(machine: Machine, kernels: Sequence[Built], patience: float) -> Iterator[Step | FactList]:
     """A winner serves a range of sizes, so it must also be right on the ragged ones."""
     checker = Checker(kernels[0].recipe, machine.device)
     for built in kernels:

@@ -23,7 +23,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Grid:
+class ForcedGrid:
     """None leaves the choice to the runtime."""
 
     splits: int | None = None
@@ -35,7 +35,7 @@ class Grid:
 
 def cases_for(
     recipe: Recipe, launch: Launch, effort: Effort, stages: int | None = None
-) -> list[tuple[Case, list[Grid]]]:
+) -> list[tuple[Case, list[ForcedGrid]]]:
     if effort not in ("tiny", "quick"):
         raise ValueError(f'effort must be "tiny" or "quick", not {effort!r}')
     chunks = max((view.chunks for view in launch.views), default=1)
@@ -48,11 +48,11 @@ def cases_for(
     ring = step * (stages or _stages_that_fit(recipe, launch))
     if recipe.problem == "ragged_k":
         ring *= experts - 1  # so that some expert's share passes it
-    own = Grid()
-    splits = [Grid(ways) for ways in sorted({2, 3, launch.most_splits}) if 1 < ways <= launch.most_splits]
+    own = ForcedGrid()
+    splits = [ForcedGrid(ways) for ways in sorted({2, 3, launch.most_splits}) if 1 < ways <= launch.most_splits]
     if effort == "tiny":
         return [
-            (case(rows + 3, cols + 8, ring + 8, "integers"), [Grid(1, 1), *splits[:1]]),
+            (case(rows + 3, cols + 8, ring + 8, "integers"), [ForcedGrid(1, 1), *splits[:1]]),
             (case(min(rows - 1, 37), cols - 24 if cols > 24 else cols, 40, "identity"), [own]),
             (case(5, 9, 13, "random", aligned=False), [own]),
             (case(3, 8, 0, "integers"), [own]),
@@ -64,11 +64,11 @@ def cases_for(
     deep = round_up(max(ring, step * launch.most_splits), 512) + 8
     return [
         (case(3, 8, 8, "integers"), [own]),
-        (case(rows, cols, 256, "integers"), [Grid(1), *splits[:1]]),
-        (case(rows + 1, cols + 136, deep, "integers"), [Grid(1), Grid(1, 1), Grid(1, 3), *splits]),
-        (case(tall + 65, 2 * cols + 8, 136, "integers"), [Grid(1), Grid(1, 5)]),
-        (case(rows + 129, 2 * cols + 40, 72, "identity"), [own, Grid(1, 2)]),
-        (case(129, cols + 144, deep, "random"), [Grid(1), *splits[-1:]]),
+        (case(rows, cols, 256, "integers"), [ForcedGrid(1), *splits[:1]]),
+        (case(rows + 1, cols + 136, deep, "integers"), [ForcedGrid(1), ForcedGrid(1, 1), ForcedGrid(1, 3), *splits]),
+        (case(tall + 65, 2 * cols + 8, 136, "integers"), [ForcedGrid(1), ForcedGrid(1, 5)]),
+        (case(rows + 129, 2 * cols + 40, 72, "identity"), [own, ForcedGrid(1, 2)]),
+        (case(129, cols + 144, deep, "random"), [ForcedGrid(1), *splits[-1:]]),
         (case(1, cols + 72, deep, "random"), [own]),
         (case(131, 203, 133, "random", aligned=False), [own]),
         (case(33, 9, 1, "integers", aligned=False), [own]),

@@ -9,8 +9,8 @@ import torch
 from ..recipe.model import Recipe
 from ..runtime.launch import Launch
 from ..runtime.views import SlowPathWarning
-from .cases import Case, Effort, Grid, cases_for
-from .trial import Attempt, Trial
+from .cases import Case, Effort, ForcedGrid, cases_for
+from .trial import PendingCall, Trial
 from .verdict import Verdict
 
 
@@ -23,7 +23,7 @@ class Checker:
 
     def prepare(
         self, launch: Launch, effort: Effort = "quick", stages: int | None = None
-    ) -> list[tuple[Case, Trial, list[Grid]]]:
+    ) -> list[tuple[Case, Trial, list[ForcedGrid]]]:
         """The part of `check` that runs no kernel of ours."""
         cases = cases_for(self.recipe, launch, effort, stages)
         for case, _ in cases:
@@ -44,12 +44,12 @@ class Checker:
         The device is waited for only at the end, unless `announce` is given: that hears of each case when all
         before it have finished, so the last it heard of is the one that faulted or hung.
         """
-        attempts: list[tuple[str, Trial, Attempt]] = []
+        attempts: list[tuple[str, Trial, PendingCall]] = []
         verdict = Verdict()
         for case, trial, grids in self.prepare(launch, effort, stages):
             if case.layer != "extremes" and case.size.k:  # those are meant to give NaN, or may
                 verdict.cover(trial.expected.coverage)
-            for grid in grids if hasattr(function, "pinned") else [Grid()]:
+            for grid in grids if hasattr(function, "pinned") else [ForcedGrid()]:
                 label = f"{trial.label}, {grid}"
                 if announce:
                     announce(label)
@@ -77,8 +77,8 @@ def check_function(
     return Checker(recipe, device).check(function, launch, effort, stages)
 
 
-def _attempt(trial: Trial, function: Any, grid: Grid, label: str, wait: bool) -> Attempt:
-    if grid != Grid():
+def _attempt(trial: Trial, function: Any, grid: ForcedGrid, label: str, wait: bool) -> PendingCall:
+    if grid != ForcedGrid():
         function = function.pinned(splits=grid.splits, most_clusters=grid.most_clusters)
     try:
         with warnings.catch_warnings():

@@ -20,7 +20,7 @@ from ..build.progress import progress_bar
 from ..build.results import Evidence
 from ..build.store import Built, Failed
 from ..files import write_atomically
-from .station import Job, Report, Station, check_binary
+from .check_worker import CheckJob, CheckReport, CheckWorker, check_binary
 from .worker import Lost, Worker
 
 # They take turns on one GPU and each holds a context, so more would add little.
@@ -40,7 +40,7 @@ class Patience:
 
 
 @dataclass(frozen=True)
-class _Task:
+class _VerifyTask:
     built: Built
     evidence: Evidence
     runs: Built  # itself, or its proxy
@@ -65,7 +65,7 @@ def verify_kernels(
     if not tasks:
         return []
     # A recipe's binaries go to one worker on a GPU, since they share their cases.
-    batches: dict[object, list[_Task]] = {}
+    batches: dict[object, list[_VerifyTask]] = {}
     for task in tasks:
         batches.setdefault(id(task) if task.evidence == "simulated" else task.built.recipe, []).append(task)
     workers = options.jobs or len(os.sched_getaffinity(0))
@@ -78,7 +78,7 @@ def verify_kernels(
     return [session.failures[id(task)] for task in tasks if id(task) in session.failures]
 
 
-def _tasks(kernels: Sequence[Built], options: Options, proxy: bool, simulate: bool) -> list[_Task]:
+def _tasks(kernels: Sequence[Built], options: Options, proxy: bool, simulate: bool) -> list[_VerifyTask]:
     host = device.local_target()
     proxies = {}
     if host and proxy:
@@ -87,24 +87,24 @@ def _tasks(kernels: Sequence[Built], options: Options, proxy: bool, simulate: bo
     tasks = []
     for built in kernels:
         if built.plan.target == host:
-            tasks.append(_Task(built, "hardware", built))
+            tasks.append(_VerifyTask(built, "hardware", built))
         elif isinstance(stand_in := proxies.get(id(built)), Built):
-            tasks.append(_Task(built, "proxy", stand_in))
+            tasks.append(_VerifyTask(built, "proxy", stand_in))
         elif simulate and built.plan.backend == "gluon":
-            tasks.append(_Task(built, "simulated", built))
+            tasks.append(_VerifyTask(built, "simulated", built))
     return tasks
 
 
 class _Session:
     def __init__(
         self,
-        batches: list[list[_Task]],
+        batches: list[list[_VerifyTask]],
         patience: Patience,
         advance: Callable[[], None],
         on_failure: Callable[[Failed], None],
     ) -> None:
         self.failures: dict[int, Failed] = {}
-        self._pending: queue.SimpleQueue[list[_Task]] = queue.SimpleQueue()
+        self._pending: queue.SimpleQueue[list[_VerifyTask]] = queue.SimpleQueue()
         for batch in batches:
             self._pending.put(batch)
         self._patience, self._advance, self._on_failure = patience, advance, on_failure
@@ -116,7 +116,7 @@ class _Session:
     def run(self, count: int) -> None:
         with contextlib.ExitStack() as stack:
             logs = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            workers = [stack.enter_context(Worker(Station, logs / f"{index}.log")) for index in range(count)]
+            workers = [stack.enter_context(Worker(CheckWorker, logs / f"{index}.log")) for index in range(count)]
             threads = stack.enter_context(ThreadPoolExecutor(count))
             futures = []
             try:
@@ -139,22 +139,24 @@ class _Session:
                     with self._lock:
                         self._record(task, report)
 
-    def _check(self, worker: Worker, task: _Task) -> Report:
+    def _check(self, worker: Worker, task: _VerifyTask) -> CheckReport:
         simulated = task.evidence == "simulated"
         binary = dataclasses.replace(binary_of(task.runs), tuned=(), untried=False)
         if simulated:
             binary = dataclasses.replace(binary, image=task.runs.source.read_bytes())
         seconds = self._patience.simulator if simulated else self._patience.gpu
-        job = Job(task.built.recipe, binary, task.built.plan.stages, simulated, seconds, careful=simulated)
+        job = CheckJob(task.built.recipe, binary, task.built.plan.stages, simulated, seconds, careful=simulated)
         report = _report_on(job, worker)
         if report.crashed and not (job.careful or self._stopping) and self._reruns.acquire(blocking=False):
             second = _report_on(dataclasses.replace(job, careful=True), worker)
             return (
-                Report(False, f"{report.text}\nRun again case by case, it was {second.text}") if second.ok else second
+                CheckReport(False, f"{report.text}\nRun again case by case, it was {second.text}")
+                if second.ok
+                else second
             )
         return report
 
-    def _record(self, task: _Task, report: Report | None) -> None:
+    def _record(self, task: _VerifyTask, report: CheckReport | None) -> None:
         built, log = task.built, task.built.source.with_name("verify.log")
         self._advance()
         if report and report.ok:
@@ -172,12 +174,12 @@ class _Session:
         self.failures[id(task)] = failed
 
 
-def _report_on(job: Job, worker: Worker) -> Report:
+def _report_on(job: CheckJob, worker: Worker) -> CheckReport:
     assert worker.log
     worker.log.write_bytes(b"")
     try:
-        report: Report = worker.run(check_binary, job, recipe=job.recipe)
+        report: CheckReport = worker.run(check_binary, job, recipe=job.recipe)
     except Lost as lost:
         log = worker.log.read_text(errors="replace").splitlines()[-_LOG_LINES:]
-        return Report(False, "\n".join([f"{lost.step}: {lost.reason}", *log]), crashed=True)
+        return CheckReport(False, "\n".join([f"{lost.step}: {lost.reason}", *log]), crashed=True)
     return report

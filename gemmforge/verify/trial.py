@@ -20,7 +20,7 @@ from .verdict import Failure, pattern
 
 
 @dataclass(frozen=True)
-class Attempt:
+class PendingCall:
     """A call that may still be running."""
 
     buffers: list[Tensor]
@@ -55,16 +55,16 @@ class Trial:
         destinations = self.expected.bounds[0].destinations
         self.guards = [_guards(place, destinations, self.device) for place in self.frames]
 
-    def attempt(self, function: Callable[..., Any]) -> Attempt:
+    def attempt(self, function: Callable[..., Any]) -> PendingCall:
         buffers = [frame.buffer(self.device) for frame in self.frames]
         outputs = tuple(frame.cut(buffer) for frame, buffer in zip(self.frames, buffers, strict=True))
         function(**self.arguments, out=outputs[0] if len(outputs) == 1 else outputs)
         faults = []
         for at, bounds in enumerate(self.expected.bounds):
             faults += [bounds.count_wrong(outputs[at]), self._touched(at, buffers[at]).sum()]
-        return Attempt(buffers, torch.stack(faults))
+        return PendingCall(buffers, torch.stack(faults))
 
-    def explain(self, attempt: Attempt, label: str) -> list[Failure]:
+    def explain(self, attempt: PendingCall, label: str) -> list[Failure]:
         failures = []
         for at, (wrong, touched) in enumerate(attempt.faults.view(-1, 2).tolist()):
             bounds, frame, buffer = self.expected.bounds[at], self.frames[at], attempt.buffers[at]

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from gemmforge.bench import measure
 from gemmforge.bench.machine import HostClock
-from gemmforge.bench.measure import Task
+from gemmforge.bench.measure import BenchTask
 from gemmforge.bench.problem import Problem
 from gemmforge.bench.results import load_result
 from gemmforge.bench.run import Bench
@@ -79,7 +79,7 @@ def test_a_bad_kernel_gets_no_figure_and_the_others_keep_theirs(fake_toolchain, 
     recipe = make_recipe(tmp_path)
     kernels = build_plans([(recipe, plan()), (recipe, plan(stages=habit, backend="gluon"))], Options(tmp_path, 1))
     with Bench(Method(0.02), "", FakeMachine) as run:
-        row = run.measure(Task(tuple(kernels), Size(16, 32, 32), pytorch=False))
+        row = run.measure(BenchTask(tuple(kernels), Size(16, 32, 32), pytorch=False))
     assert set(row.figures) == {"ours", "cutedsl", "bare"}
     assert words in row.failures["gluon"]
     assert row.failed
@@ -127,7 +127,7 @@ def test_precompiling_runs_nothing(fake_toolchain, tmp_path, monkeypatch):
     machine = Machine.__new__(Machine)
     machine.device = torch.device("cpu")
     kernels = build_plans([(make_recipe(tmp_path, epilogue="out = gelu(acc)"), plan())], Options(tmp_path, 1))
-    list(measure.precompile(machine, Task(tuple(kernels), Size(16, 32, 32))))
+    list(measure.precompile(machine, BenchTask(tuple(kernels), Size(16, 32, 32))))
     assert len(compiled) == 1
     assert "gelu" in compiled[0].code
 

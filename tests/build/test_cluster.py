@@ -10,7 +10,7 @@ import pytest
 from gemmforge.build import toolchain
 from gemmforge.build.builder import build
 from gemmforge.build.executors import executor
-from gemmforge.build.job import Job
+from gemmforge.build.job import CompileJob
 from gemmforge.build.options import Limits, Options
 from gemmforge.build.worker import run_job
 from gemmforge.errors import BuildError
@@ -68,7 +68,9 @@ def test_a_worker_with_other_software_refuses_the_job(tmp_path, fake_toolchain):
     recipe = make_recipe(tmp_path)
     plan = fake_toolchain.fallback_chains(recipe, TARGETS["sm_90a"], "gluon")[0][0]
     version = toolchain.compiler_version("gluon")
-    job = Job(fake_toolchain.render(recipe, plan), plan, toolchain.DRIVER, toolchain.driver_digest(), version, Limits())
+    job = CompileJob(
+        fake_toolchain.render(recipe, plan), plan, toolchain.DRIVER, toolchain.driver_digest(), version, Limits()
+    )
     assert run_job(job).product
     assert "needs triton 3.8.99" in run_job(dataclasses.replace(job, compiler="3.8.99")).problem
     assert "another version of gemmforge" in run_job(dataclasses.replace(job, driver_digest="0")).problem

@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from gemmforge.build.facts import Facts, hsaco_facts, is_serialized
+from gemmforge.build.facts import BinaryFacts, hsaco_facts, is_serialized
 from gemmforge.build.gates import objections
 from gemmforge.plan.plan import Plan
 from gemmforge.runtime.launch import Launch, Parameter
@@ -19,7 +19,7 @@ MAP, SIZE, POINTER = (
 )
 LAUNCH = Launch((), (MAP, SIZE, POINTER), (128, 128, 64), entry="gemm", threads=384, shared_bytes=227 * 1024)
 # On Hopper, parameters start at 0x210, so the first tensor map lies 48 bytes in.
-FACTS = Facts(["gemm"], 168, 0, 0, 384, [[48, 128], [176, 4], [184, 8]], 0x210, [])
+FACTS = BinaryFacts(["gemm"], 168, 0, 0, 384, [[48, 128], [176, 4], [184, 8]], 0x210, [])
 
 
 def test_a_sound_binary_passes():

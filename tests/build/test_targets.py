@@ -17,8 +17,8 @@ from gemmforge.oracle import reference_function
 from gemmforge.recipe.model import Size
 from gemmforge.recipe.signature import signature_of
 from gemmforge.runtime.function import Function
-from gemmforge.simulator.global_memory import Region
-from gemmforge.simulator.program import Program
+from gemmforge.simulator.global_memory import MemoryRegion
+from gemmforge.simulator.program import GluonModule
 from gemmforge.verify import check_call, make_arguments, poison
 from tests.support.code_objects import kernel_of
 from tests.support.fake_driver import FakeGpu
@@ -91,7 +91,7 @@ def test_the_gates_stop_a_binary_that_compiles(compiled, monkeypatch, target, pa
 def test_the_bytes_that_hip_gets_give_the_right_result(compiled, monkeypatch, target):
     """Each argument is taken at the size that the code object states, and the source is simulated on those."""
     built = compiled(target)
-    kernel, program, recipe = kernel_of(built.image), Program(built.source.read_text()), built.recipe
+    kernel, program, recipe = kernel_of(built.image), GluonModule(built.source.read_text()), built.recipe
     stated = [argument for argument in kernel[".args"] if not argument[".value_kind"].startswith("hidden_")]
     names = re.findall(r'^    "(\w+)": "([^"]+)",$', built.source.read_text(), re.MULTILINE)
     amd = FakeGpu(monkeypatch, vendor="hip", gcnArchName=f"{target}:xnack-")
@@ -112,7 +112,7 @@ def test_the_bytes_that_hip_gets_give_the_right_result(compiled, monkeypatch, ta
     wanted = reference_function(recipe)(**arguments)
     outputs = tuple(map(poison, wanted)) if isinstance(wanted, tuple) else (poison(wanted),)
     tensors = [value for value in (*arguments.values(), *outputs) if isinstance(value, torch.Tensor)]
-    regions = [Region("", x.data_ptr(), x.nbytes, (), any(x is out for out in outputs)) for x in tensors]
+    regions = [MemoryRegion("", x.data_ptr(), x.nbytes, (), any(x is out for out in outputs)) for x in tensors]
     function = Function(signature_of(recipe), [replace(binary_of(built), untried=False)], amd.open)
     verdict = check_call(recipe, arguments, function(**arguments, out=outputs if len(outputs) > 1 else outputs[0]))
     assert verdict.ok, str(verdict)

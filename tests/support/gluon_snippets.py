@@ -4,8 +4,8 @@ import textwrap
 
 import torch
 
-from gemmforge.simulator.global_memory import Region
-from gemmforge.simulator.program import Program, TensorMap
+from gemmforge.simulator.global_memory import MemoryRegion
+from gemmforge.simulator.program import GluonModule, TensorMap
 
 _HEADER = """
 import triton.language as tl
@@ -46,8 +46,8 @@ def run_module(text, programs=1, **arguments):
         signature[name] = f"tensordesc<{element}{block},NVMMASharedLayout()>" if block else f"*{element}"
         values.append(TensorMap(tensor.data_ptr(), tensor.shape, tensor.stride()) if block else tensor.data_ptr())
         outer = tuple((count, stride * size) for count, stride in zip(tensor.shape[:-1], tensor.stride(), strict=False))
-        regions.append(Region(name, tensor.data_ptr(), tensor.shape[-1] * size, outer, name == "out"))
-    Program(f"{_HEADER}SIGNATURE = {signature!r}\n{textwrap.dedent(text)}").run(values, regions, programs)
+        regions.append(MemoryRegion(name, tensor.data_ptr(), tensor.shape[-1] * size, outer, name == "out"))
+    GluonModule(f"{_HEADER}SIGNATURE = {signature!r}\n{textwrap.dedent(text)}").run(values, regions, programs)
 
 
 def run_body(body, helpers="", **arguments):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 from gemmforge.recipe.model import Size
 from gemmforge.runtime.launch import Launch
 from gemmforge.tune.choose import Winner, entries_of
-from gemmforge.tune.search import Trial
+from gemmforge.tune.search import TuneTrial
 from tests.support.fake_machine import plan
 
 
@@ -12,7 +12,9 @@ def boxes(*sizes):
     def winner(size):
         tile = 16 if size.m <= 16 else 128
         launch, recipe = Launch((), (), (tile, 128, 64)), SimpleNamespace(problem="dense")
-        return Winner(Trial(SimpleNamespace(plan=plan(tile), launch=launch, recipe=recipe, sha256=size), 1), 1, 1, 1)
+        return Winner(
+            TuneTrial(SimpleNamespace(plan=plan(tile), launch=launch, recipe=recipe, sha256=size), 1), 1, 1, 1
+        )
 
     return [entry.ranges[0] for entry in entries_of({size: winner(size) for size in sizes}, "GPU")]
 

@@ -13,7 +13,7 @@ from gemmforge.plan.plan import Plan
 from gemmforge.targets import TARGETS
 from gemmforge.verify import run
 from gemmforge.verify.run import Patience, verify_kernels
-from tests.support.fake_station import FakeStation
+from tests.support.fake_check_worker import FakeCheckWorker
 from tests.support.fake_toolchain import ROOT, write_recipe
 from tests.support.inline import inline
 from tests.support.waiting import alive, wait_until
@@ -28,7 +28,7 @@ def options(tmp_path):
 
 @pytest.fixture
 def kernels(fake_toolchain, options, monkeypatch):
-    monkeypatch.setattr(run, "Station", FakeStation)
+    monkeypatch.setattr(run, "CheckWorker", FakeCheckWorker)
 
     def build(*wanted):
         """Each is a behaviour, a target and a backend."""
@@ -74,7 +74,7 @@ def test_what_has_passed_may_be_skipped_and_time_may_run_out(kernels, options):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_hung_kernel_does_not_outlive_the_command(tmp_path, how):
-    command = [sys.executable, "-m", "tests.support.fake_station", "verify", write_recipe(tmp_path, "stalls")]
+    command = [sys.executable, "-m", "tests.support.fake_check_worker", "verify", write_recipe(tmp_path, "stalls")]
     environment = {**os.environ, "STALL_MARKER": str(tmp_path / "stalled")}
     arguments = ["--out", tmp_path / "out", "--backend", "gluon", "--jobs", "1"]
     with subprocess.Popen([*command, *arguments], cwd=ROOT, env=environment, stderr=subprocess.PIPE) as process:

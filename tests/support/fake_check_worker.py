@@ -10,10 +10,10 @@ import time
 from pathlib import Path
 
 from gemmforge.oracle import reference_function
-from gemmforge.verify.station import Station
+from gemmforge.verify.check_worker import CheckWorker
 
 
-class FakeStation(Station):
+class FakeCheckWorker(CheckWorker):
     gpu, gpu_effort = "cpu", "tiny"
 
     def gpu_name(self):
@@ -46,5 +46,5 @@ if __name__ == "__main__":
 
     FakeToolchain(setattr)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a test run in the background ignores it
-    run.Station = FakeStation
+    run.CheckWorker = FakeCheckWorker
     main()

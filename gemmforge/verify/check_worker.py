@@ -18,7 +18,7 @@ from .worker import Step, begin
 
 
 @dataclass(frozen=True)
-class Job:
+class CheckJob:
     recipe: Recipe
     binary: Binary
     stages: int
@@ -28,14 +28,14 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Report:
+class CheckReport:
     ok: bool
     text: str
     facts: dict[str, Any] = field(default_factory=dict)
     crashed: bool = False
 
 
-class Station:
+class CheckWorker:
     """Keeps the last recipe's cases, which its further binaries share."""
 
     gpu = "cuda:0"
@@ -45,13 +45,13 @@ class Station:
         torch.set_num_threads(1)  # there is a worker for each core
         self._checkers: dict[tuple[str, str, bool], Checker] = {}
 
-    def checker(self, job: Job) -> Checker:
+    def checker(self, job: CheckJob) -> Checker:
         subject = (job.recipe.name, fingerprint(job.recipe), job.simulated)
         if subject not in self._checkers:
             self._checkers = {subject: Checker(job.recipe, "cpu" if job.simulated else self.gpu)}
         return self._checkers[subject]
 
-    def function(self, job: Job) -> Callable[..., Any]:
+    def function(self, job: CheckJob) -> Callable[..., Any]:
         if job.simulated:
             return function_over(job.recipe, [job.binary])
         return Function(signature_of(job.recipe), [job.binary])
@@ -60,20 +60,20 @@ class Station:
         return torch.cuda.get_device_name(self.gpu)
 
 
-def check_binary(station: Station, job: Job) -> Iterator[Report]:
+def check_binary(worker: CheckWorker, job: CheckJob) -> Iterator[CheckReport]:
     def announce(case: str) -> None:
         begin(Step(case, job.seconds))
 
-    checker, launch = station.checker(job), job.binary.launch
-    effort = "tiny" if job.simulated else station.gpu_effort
+    checker, launch = worker.checker(job), job.binary.launch
+    effort = "tiny" if job.simulated else worker.gpu_effort
     checker.prepare(launch, effort, job.stages)
     try:
-        function = station.function(job)
+        function = worker.function(job)
         announce("its cases")
         verdict = checker.check(function, launch, effort, job.stages, announce if job.careful else None)
     except SimulationError as error:
-        yield Report(False, "\n".join([str(error), *getattr(error, "__notes__", [])]))
+        yield CheckReport(False, "\n".join([str(error), *getattr(error, "__notes__", [])]))
         return
-    device = "the CPU simulator" if job.simulated else station.gpu_name()
+    device = "the CPU simulator" if job.simulated else worker.gpu_name()
     facts = {"calls": len(verdict.passed), "elements": verdict.elements, "unbounded": round(verdict.unbounded, 6)}
-    yield Report(verdict.ok, str(verdict), {"device": device, "torch": str(torch.__version__), **facts})
+    yield CheckReport(verdict.ok, str(verdict), {"device": device, "torch": str(torch.__version__), **facts})
