@@ -15,8 +15,8 @@ class Target:
     name: str
     vendor: Literal["nvidia", "amd"]
     family: Family
-    shared_bytes: int  # the most that one block may use
-    sms: int  # SMs, or CUs, of a typical card; the runtime asks the real one
+    shared_bytes: int  # the most that one CTA may use
+    sms: int  # SMs (CUs on AMD) of a typical card; the runtime queries the real card
     fp8: bool  # has instructions for e4m3 and e5m2 in their OCP form
     warp_size: int = 32
     int8: bool = True  # its family's MMA takes i8

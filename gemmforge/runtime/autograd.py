@@ -1,4 +1,4 @@
-"""A kernel has no backward of its own. A gradient that is asked for must fail, never go missing."""
+"""A kernel has no backward of its own. Asking for its gradient must raise, not silently give none."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -19,7 +19,7 @@ def refuse_backward(name: str, *_: Any) -> NoReturn:
 
 
 def needs_gradient(name: str, tensors: Sequence[torch.Tensor], has_out: bool) -> bool:
-    """Raises where not even a failing backward can be recorded."""
+    """Whether autograd must record the call. Raises for forward mode and for `out=`, which it cannot record."""
     if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
         raise RuntimeError(f"{name} does not support forward-mode automatic differentiation")
     needed = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
@@ -40,7 +40,7 @@ class NoBackward(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        # The stand-ins hang on a true gradient, which keeps a compiler from moving them into the forward pass.
+        # Each refusal takes a real gradient as an input, so that torch.compile cannot move it into the forward pass.
         gradient = next((entry for entry in gradients if entry.is_floating_point()), gradients[0])
         wanted = zip(ctx.needs_input_grad[3:], ctx.inputs, strict=True)
         return (None, None, None, *(ctx.refuse(ctx.name, gradient, *like) if need else None for need, like in wanted))

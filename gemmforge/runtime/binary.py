@@ -14,9 +14,9 @@ _EVERY = (0, 2**63 - 1)
 
 @dataclass(frozen=True)
 class Tuned:
-    """A box of sizes on which a binary won. Each range includes both ends."""
+    """The problem sizes for which tuning chose a binary: a box, with one inclusive range on each axis."""
 
-    gpu: str  # matches a device whose name holds it, in any letter case
+    gpu: str  # a substring of the device's name, in any letter case
     m: tuple[int, int] = _EVERY
     n: tuple[int, int] = _EVERY
     k: tuple[int, int] = _EVERY
@@ -42,7 +42,7 @@ class Binary:
     tuned: tuple[Tuned, ...] = ()
     evidence: str = "compiled"
     label: str = ""  # for messages
-    untried: bool = False  # neither it nor this project has run on its target, so the first launch warns
+    untried: bool = False  # neither it nor this project's tests have run on its target, so the first launch warns
 
     def read(self) -> bytes:
         return self.image() if callable(self.image) else self.image
@@ -62,7 +62,7 @@ def choose(
     splits: int | None = None,
     most_clusters: int | None = None,
 ) -> Choice:
-    """A tuned box wins; else, among those with the best evidence, the least estimated time."""
+    """The binary that was tuned for this size, or else the fastest by estimate of those with the best evidence."""
     boxes = [(box, binary) for binary in binaries for box in binary.tuned if box.holds(model, work)]
     if boxes:
         box, winner = min(boxes, key=lambda pair: (pair[0].rank, pair[0].volume))
@@ -72,11 +72,11 @@ def choose(
         rivals = [binary for binary in binaries if _trust(binary) == best]
     choices = [Choice(binary, _geometry(binary, work, partial(resident, binary), splits)) for binary in rivals]
     choice = min(choices, key=lambda choice: choice.geometry.nanoseconds)
-    return choice if most_clusters is None else _shrunk(choice, most_clusters)
+    return choice if most_clusters is None else _with_capped_grid(choice, most_clusters)
 
 
 def _trust(binary: Binary) -> int:
-    """Where both backends have run on hardware, a simulation is no reason to prefer the one that can be simulated."""
+    """Ranks evidence. On a tested target only `hardware` counts, or Gluon would win for being simulatable."""
     return EVIDENCE.index(binary.evidence) if binary.untried or binary.evidence == "hardware" else 0
 
 
@@ -86,8 +86,8 @@ def _geometry(binary: Binary, work: Work, resident: Callable[[int], int], splits
     return grid if resident(grid.cluster) else geometry(binary.launch, work, resident, 1)
 
 
-def _shrunk(choice: Choice, most_clusters: int) -> Choice:
-    """Only blocks that loop over tiles can be fewer than the tiles, and those that share a tile's K do not loop."""
+def _with_capped_grid(choice: Choice, most_clusters: int) -> Choice:
+    """Caps the grid of a persistent kernel. Any other needs a CTA for each tile, as does a split-K launch."""
     launch, grid = choice.binary.launch, choice.geometry
     if not launch.persistent or grid.cluster != math.prod(launch.cluster):
         return choice

@@ -6,5 +6,5 @@ _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def bits_of(tensor: torch.Tensor) -> torch.Tensor:
-    """A view as integers. They copy exactly, on every device and version; not every 8-bit float does."""
+    """A view as integers. torch copies those exactly on every device and version, unlike some 8-bit floats."""
     return tensor.view(_INTEGERS[tensor.element_size()])

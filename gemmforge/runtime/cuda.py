@@ -17,7 +17,7 @@ LIBRARY = "libcuda.so.1"
 
 _OLDEST_DRIVER = 12000
 _OLDEST_DRIVER_BY_TARGET = {"sm_100a": 12080, "sm_120a": 12080, "sm_103a": 12090, "sm_110a": 13000}
-_FIRST_DRIVER_TO_CAPTURE_DEPENDENT_LAUNCHES = 12030
+_FIRST_DRIVER_TO_CAPTURE_PDL = 12030
 _LAST_DRIVER_WITH_SMALL_MAP_FAULT = 13010
 _IMAGE_ERRORS = (200, 209, 300)  # INVALID_IMAGE, NO_BINARY_FOR_GPU, INVALID_SOURCE
 _INVALID_CLUSTER_SIZE = 912
@@ -52,10 +52,10 @@ class _LaunchConfig(ctypes.Structure):
     )
 
 
-def _config(launch: Launch, blocks: int, attributes: dict[int, tuple[int, ...]]) -> _LaunchConfig:
+def _config(launch: Launch, ctas: int, attributes: dict[int, tuple[int, ...]]) -> _LaunchConfig:
     array = (_LaunchAttribute * len(attributes))(*(_LaunchAttribute(name, 0, v) for name, v in attributes.items()))
     return _LaunchConfig(
-        (blocks, 1, 1), (launch.threads, 1, 1), launch.shared_bytes, None, array if attributes else None, len(array)
+        (ctas, 1, 1), (launch.threads, 1, 1), launch.shared_bytes, None, array if attributes else None, len(array)
     )
 
 
@@ -137,15 +137,15 @@ class _CudaLaunch(DriverLaunch):
         attributes: dict[int, tuple[int, ...]] = {}
         if grid.cluster > 1:
             attributes[_CLUSTER_DIMENSION] = (grid.cluster, 1, 1)
-        if launch.pdl and device.version >= _FIRST_DRIVER_TO_CAPTURE_DEPENDENT_LAUNCHES:
+        if launch.pdl and device.version >= _FIRST_DRIVER_TO_CAPTURE_PDL:
             attributes[_PROGRAMMATIC_STREAM_SERIALIZATION] = (1,)
         self._config = _config(launch, grid.blocks, attributes)
         self._arguments = (byref(self._config), self._kernel, self._parameters, None)
         self._launch = device.library.cuLaunchKernelEx
-        for parameter, slot in zip(launch.parameters, self._slots, strict=True):
+        for parameter, storage in zip(launch.parameters, self._value_addresses, strict=True):
             if parameter.kind == "tensor_map":
-                flags = _encode_map(device, slot, parameter, call.value(parameter))
-                self._movers[parameter.source].append(_map_mover(device, c_void_p(slot), flags))
+                flags = _encode_map(device, storage, parameter, call.value(parameter))
+                self._movers[parameter.source].append(_map_mover(device, c_void_p(storage), flags))
 
     def run(self, numbers: Sequence[float]) -> None:
         for at, cell in self._numbers:
@@ -155,8 +155,8 @@ class _CudaLaunch(DriverLaunch):
             raise self._device.error("cuLaunchKernelEx", status, self._label)
 
 
-def _encode_map(device: CudaDevice, slot: int, parameter: Parameter, view: torch.Tensor) -> c_uint64 | None:
-    """Writes a tensor map. Gives the word that must be mended whenever the driver has written it, if there is one."""
+def _encode_map(device: CudaDevice, storage: int, parameter: Parameter, view: torch.Tensor) -> c_uint64 | None:
+    """Encodes a TMA tensor map. If it needs the small-tensor workaround, gives the word to patch after each update."""
     shape, steps = parameter.mapped(view.shape, view.stride())
     rank, item = len(shape), view.element_size()
     if len(parameter.box) != rank:
@@ -165,7 +165,7 @@ def _encode_map(device: CudaDevice, slot: int, parameter: Parameter, view: torch
     lengths = [*reversed(shape)] if view.numel() else [1] * rank
     strides = [stride * item for stride in reversed(steps)]
     arguments: tuple[Any, ...] = (
-        c_void_p(slot),
+        c_void_p(storage),
         _MAP_DTYPES.get(view.dtype, 0),
         rank,
         c_void_p(address_of(view)),
@@ -187,7 +187,7 @@ def _encode_map(device: CudaDevice, slot: int, parameter: Parameter, view: torch
     span -= (lengths[1] - 1) * strides[1] if parameter.window else 0  # windows overlap, and add no memory
     if device.version > _LAST_DRIVER_WITH_SMALL_MAP_FAULT or span >= _SMALL_MAP_BYTES:
         return None
-    flags = c_uint64.from_address(slot + 8)
+    flags = c_uint64.from_address(storage + 8)
     flags.value &= _SMALL_MAP_MASK
     return flags
 

@@ -1,4 +1,4 @@
-"""The seam between a function and whatever runs its binaries: a GPU's driver, or the simulator."""
+"""The interface between a function and whatever runs its binaries: a GPU's driver, or the simulator."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Relaunch(Protocol):
     current_device: Callable[[], int]
 
     def mover(self, view: str) -> Callable[[int], None]:
-        """A function that gives this view another address."""
+        """A function that patches a new address for this view into the launch's arguments."""
 
     def run(self, numbers: Sequence[float]) -> None:
         """`numbers` are in the order of `Call.numbers`."""
@@ -66,7 +66,7 @@ class Device(Protocol):
         """Such as "sm_90a". Only binaries of this target are offered."""
 
     def resident(self, binary: Binary, cluster: int) -> int:
-        """How many clusters of this size run at once."""
+        """The device's occupancy: how many clusters of this many CTAs are resident at once."""
 
     def launch(self, call: Call) -> Relaunch | None:
         """Runs the call, on the current stream if there are streams."""

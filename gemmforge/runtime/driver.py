@@ -130,14 +130,15 @@ class DriverLaunch(ABC):
         parameters = call.binary.launch.parameters
         self._memory = ctypes.create_string_buffer(MAP_BYTES * (len(parameters) + 1))
         start = round_up(ctypes.addressof(self._memory), MAP_BYTES)
-        self._slots = range(start, start + MAP_BYTES * len(parameters), MAP_BYTES)
-        self._parameters = (ctypes.c_void_p * len(parameters))(*self._slots)
+        self._value_addresses = range(start, start + MAP_BYTES * len(parameters), MAP_BYTES)
+        self._parameters = (ctypes.c_void_p * len(parameters))(*self._value_addresses)
+        # For each view, the functions that write a new address into the arguments that point at it.
         self._movers: dict[str, list[Callable[[int], None]]] = {name: [] for name in call.views}
         self._numbers: list[tuple[int, ctypes.c_float]] = []
-        for parameter, slot in zip(parameters, self._slots, strict=True):
+        for parameter, storage in zip(parameters, self._value_addresses, strict=True):
             if parameter.kind == "tensor_map":
                 continue
-            cell, value = _CELLS[parameter.ctype].from_address(slot), call.value(parameter)
+            cell, value = _CELLS[parameter.ctype].from_address(storage), call.value(parameter)
             if parameter.kind == "pointer":
                 self._movers[parameter.source].append(functools.partial(setattr, cell, "value"))
                 value = address_of(value)
@@ -159,5 +160,5 @@ class DriverLaunch(ABC):
 
 
 def address_of(view: torch.Tensor) -> int:
-    """An empty view stands on a placeholder, whose address only its storage gives."""
+    """An empty view's `data_ptr` is null, so it gets the address of its placeholder storage."""
     return view.data_ptr() or view.untyped_storage().data_ptr()

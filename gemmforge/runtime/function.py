@@ -108,7 +108,7 @@ class Function:
         return self.run(args, out)
 
     def run(self, values: tuple[Any, ...], out: Any = None, is_operator: bool = False) -> Any:
-        """Takes the values in the signature's order. `is_operator` says that tracing and autograd are dealt with."""
+        """Takes the values in the signature's order. With `is_operator`, the caller handles tracing and autograd."""
         if (is_dynamo_compiling() or _len_torch_dispatch_stack()) and self.operator and not is_operator:
             return self.operator(values, out)
         tensors, read_key = values, self._read_key
@@ -157,7 +157,7 @@ class Function:
     def _run_checked(
         self, sizes: Sizes, tensors: tuple[torch.Tensor, ...], numbers: Sequence[float], has_out: bool, key: Hashable
     ) -> tuple[torch.Tensor, ...]:
-        """The general path, which leaves a `Repeat` behind where it can. Gives the outputs that it allocated."""
+        """The general path. Gives the outputs that it allocated, and where it can caches a `Repeat` for next time."""
         signature, where = self.signature, tensors[0].device
         if where.type == "meta":
             return () if has_out else signature.allocate(sizes, where)

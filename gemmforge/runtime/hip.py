@@ -54,7 +54,7 @@ class HipDevice(DriverDevice):
         if grid.cluster > 1 or any(parameter.kind == "tensor_map" for parameter in launch.parameters):
             raise DriverError(f"{call.binary.label} needs clusters or tensor maps, which HIP launches do not have")
         if grid.blocks * launch.threads >= 2**32:
-            raise ValueError(f"{call.binary.label}: {grid.blocks} blocks are over HIP's limit of 2^32 threads a launch")
+            raise ValueError(f"{call.binary.label}: {grid.blocks} CTAs are over HIP's limit of 2^32 threads a launch")
         return _HipLaunch(self, call)
 
     def _explain(self, status: int) -> str:

@@ -53,12 +53,12 @@ class Parameter:
     ctype: Literal["pointer", "tensor_map", "i32", "i64", "f32"]
     source: str = ""
     dim: int = 0
-    block: tuple[int, ...] = ()  # what one copy in the source moves, outermost first
-    box: tuple[int, ...] = ()  # what one instruction moves, outermost first
+    block: tuple[int, ...] = ()  # the TMA block shape: what one copy in the source moves, outermost first
+    box: tuple[int, ...] = ()  # what one TMA instruction moves, outermost first
     swizzle: int = 0  # in bytes
     l2_promotion: int = 128  # the bytes that a miss in L2 fetches: 0, 64, 128 or 256
     # A map of a matrix with a `window` has one dimension more: its [i, j] is the matrix's row i + j, for j < window.
-    # A box then meets an edge, and zero fill, at whichever row the kernel chooses. The kernel keeps i + j in range.
+    # The kernel can then make TMA zero-fill a box from any row on, as at an expert's end. It must keep i + j in range.
     window: int = 0
 
     def mapped(self, shape: Sequence[int], strides: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -74,13 +74,13 @@ class Cost:
 
     launch: float = 0.0
     step: float = 0.0  # the MMAs of one K step of one tile
-    step_bytes: int = 0  # what one block reads from L2 in that step
-    tile: float = 0.0  # the part of a tile's epilogue that no MMA hides
-    drain: float = 0.0  # the part that only the last tile pays
-    split: float = 0.0  # summing a tile that was split along K
-    load: float = 0.0  # bringing one step's operands into one block
+    step_bytes: int = 0  # what one CTA reads from L2 in that step
+    tile: float = 0.0  # the part of a tile's epilogue that does not overlap a mainloop
+    drain: float = 0.0  # the part that does overlap, which only the last tile pays
+    split: float = 0.0  # one tile's split-K reduction
+    load: float = 0.0  # loading one K step's operands into one CTA
     missing_row: float = 0.0  # what each row of a tile past M adds to that; negative where such rows are skipped
-    ctas_per_sm: int = field(default=1, metadata={"key": "neighbours"})  # which share its throughput
+    ctas_per_sm: int = field(default=1, metadata={"key": "neighbours"})  # they share the SM's throughput
     element_bytes: float = 2.0  # of `b` in memory, with its share of the scales
 
 
@@ -90,13 +90,13 @@ class Launch:
 
     views: tuple[View, ...]
     parameters: tuple[Parameter, ...]
-    tile: tuple[int, int, int]  # one block's share of M, N and K
-    cluster: tuple[int, int] = (1, 1)  # blocks that work side by side, along M and N
-    persistent: bool = True  # blocks loop over tiles, so any grid gives the same result
-    most_splits: int = 1  # the blocks of a cluster may share one tile's K instead
+    tile: tuple[int, int, int]  # one CTA's tile along M and N, and its K step
+    cluster: tuple[int, int] = (1, 1)  # CTAs along M and N
+    persistent: bool = True  # CTAs loop over tiles, so any grid gives the same result
+    most_splits: int = 1  # split-K: up to this many CTAs of a cluster may share one tile's K instead
     pdl: bool = field(default=False, metadata={"key": "dependent"})  # it may start before the previous kernel ends
     cost: Cost = Cost()
-    # The compiler settles these.
+    # The compiler fills these in.
     entry: str = ""
     threads: int = 0
     shared_bytes: int = 0

@@ -1,7 +1,7 @@
 """Functions as PyTorch operators, so that `torch.compile` and `torch.export` can hold them in a graph.
 
-`torch.library.custom_op` costs more a call than `torch.mm` does in all. This uses the plain registration, and so
-sees to autograd and version counters itself.
+The overhead of `torch.library.custom_op` alone exceeds the whole host cost of `torch.mm`. So this uses the low-level
+registration, and handles autograd and version counters itself.
 """
 
 import hashlib
@@ -117,7 +117,7 @@ def _tag_compile_caches(signature: Signature) -> None:
     """torch.compile's disk cache knows an operator only by name.
 
     After a wheel is rebuilt with another output dtype, cached code would read the new output as the old one. Tracing
-    calls the fake kernel before it looks in that cache, and on the thread whose settings count.
+    calls the fake kernel before the cache lookup, and on the thread whose config that lookup reads.
     """
     config = torch.compiler.config
     tag = f"+{signature.name}:{hashlib.sha256(repr(replace(signature, doc='')).encode()).hexdigest()[:12]}"
@@ -129,7 +129,7 @@ _verdicts: dict[int, bool] = {}
 
 
 def _only_the_kernel_remains(keys: DispatchKeySet) -> bool:
-    """Then a second trip through the dispatcher can be saved."""
+    """Whether the backend's key comes straight after autograd's, so that the redispatch can be skipped."""
     bits = keys.raw_repr()
     verdict = _verdicts.get(bits)
     if verdict is None:

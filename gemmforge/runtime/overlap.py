@@ -51,7 +51,7 @@ class Footprint:
 
 
 class Overlaps:
-    """The rule for tensors of these shapes and strides, at any addresses. Inputs come first, then the outputs."""
+    """The overlap check for tensors of these shapes and strides, at any addresses. Inputs come before outputs."""
 
     def __init__(self, signature: Signature, tensors: Sequence[torch.Tensor]) -> None:
         names = [argument.name for argument in signature.arguments if not argument.is_number]

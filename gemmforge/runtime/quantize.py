@@ -13,7 +13,10 @@ _E8M0_BIAS, _E8M0_NAN = 127, 255
 
 
 def quantize(matrix: torch.Tensor, operand: Argument, scale: Argument, zero: bool) -> tuple[torch.Tensor, ...]:
-    """[..., R, K] to its data, its scales and, if asked for, its zeros. Each block's peak maps to the format's."""
+    """[..., R, K] to its data, its scales and, if asked for, its zeros.
+
+    Each block's largest magnitude maps to the format's largest value.
+    """
     rows, depth = matrix.shape[-2:]
     block_rows, block_depth = (dim.over for dim in scale.dims[-2:])
     padded = pad(matrix.detach().float(), (0, -depth % block_depth, 0, -rows % block_rows))

@@ -1,7 +1,7 @@
 """The fast path: a call whose types, shapes and strides this thread has checked and launched before.
 
-Loops over a call's few tensors would take longer than the launch, so this prints them out as straight-line Python.
-The printed text holds only counts and positions, never a user's words.
+Loops over a call's few tensors would take longer than the launch, so this generates straight-line Python.
+The generated code holds only counts and positions, never a name from a recipe.
 """
 
 import functools
@@ -78,7 +78,7 @@ def make_repeat(
 
 @functools.cache
 def key_reader(count: int) -> Callable[..., Hashable]:
-    """A function of that many tensors that gives all that the checks and the choice of binary depend on."""
+    """Reads a cache key from `count` tensors: all that the checks and the choice of binary depend on."""
     facts = _each("type(t{0}), t{0}.shape, t{0}.stride(), t{0}.dtype, t{0}.device, t{0}.requires_grad", range(count))
     return eval(f"lambda {_each('t{0}', range(count))}: ({facts})")
 
@@ -110,7 +110,7 @@ def _each(pattern: str, numbers: range, separator: str = ", ") -> str:
 
 
 def _mover(parts: list[tuple[Callable[[int], None], int]]) -> Callable[[int], None]:
-    """Moves every view of a tensor. Each part is a view's own mover, and its offset in the tensor."""
+    """Patches a tensor's new address into all its views. Each part is a view's mover and its offset in bytes."""
     if len(parts) == 1 and parts[0][1] == 0:
         return parts[0][0]
 

@@ -35,7 +35,7 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Dim:
-    """A length: the size that `axis` names, times `times`, over `over`, rounded up.
+    """A length: ceil(size * times / over), of the size that `axis` names.
 
     With no axis it is just `times`. The axis "any" takes every length.
     """

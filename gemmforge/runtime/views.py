@@ -22,19 +22,19 @@ class SlowPathWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Region:
-    """A part of one tensor, and all that the views of that part ask of it."""
+    """A part of one tensor, with the combined requirements of all its views."""
 
-    tensor: int  # counts the call's tensors: inputs, then outputs
+    tensor: int  # an index into the call's tensors: inputs, then outputs
     spec: Argument
     label: str
     views: tuple[View, ...]
     align: int
-    mapped: bool
+    mapped: bool  # read or written through a TMA tensor map
     narrow_strides: tuple[int, ...]  # dimensions whose stride is passed as an i32
 
 
 def regions_of(signature: Signature, launch: Launch) -> list[Region]:
-    """Views of the same part share a region, and so a copy: two copies of an output would undo each other."""
+    """Views of the same part share a region, and so a copy: two copies of an output would overwrite each other."""
     specs = [argument for argument in signature.arguments if not argument.is_number]
     places = {(spec.name, False): at for at, spec in enumerate(specs)}
     places |= {(spec.name, True): at for at, spec in enumerate(signature.outputs, len(specs))}
@@ -63,7 +63,7 @@ class CallViews:
     sizes: Sizes
     keep_outputs: bool  # what the kernel leaves unwritten must survive a copy
     views: dict[str, torch.Tensor] = field(default_factory=dict)
-    broken: list[tuple[str, str]] = field(default_factory=list)  # the tensors that were copied, and the rule of each
+    broken: list[tuple[str, str]] = field(default_factory=list)  # each copied tensor, and the rule that it broke
     in_place: bool = True  # every view lies in the caller's own memory
     _flat: dict[int, torch.Tensor] = field(default_factory=dict)
     _copies: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)
@@ -78,7 +78,7 @@ class CallViews:
             self.in_place = False
             view = _placeholder(part, region.align)
         else:
-            view = _settle_strides(part, region.align)
+            view = _align_unit_dim_strides(part, region.align)
             if rule := _broken_rule(view, region):
                 view = self._copy(region, part, rule)
         self.views.update((entry.name, view) for entry in region.views)
@@ -130,7 +130,7 @@ class CallViews:
             copy.copy_(bits)
         if written:
             self._copies.append((part, copy))
-        view = _settle_strides(copy.view(part.dtype), region.align)
+        view = _align_unit_dim_strides(copy.view(part.dtype), region.align)
         if too_wide := _broken_stride_limit(view, region):
             raise self._refusal(region, f"is too large: {too_wide}")
         return view
@@ -171,7 +171,7 @@ def _broken_stride_limit(view: torch.Tensor, region: Region) -> str:
     return ""
 
 
-def _settle_strides(part: torch.Tensor, align: int) -> torch.Tensor:
+def _align_unit_dim_strides(part: torch.Tensor, align: int) -> torch.Tensor:
     """PyTorch gives a dimension of length 1 any stride at all. A kernel, and the driver, need an aligned one."""
     if 1 not in part.shape:
         return part
@@ -184,7 +184,7 @@ def _settle_strides(part: torch.Tensor, align: int) -> torch.Tensor:
 
 
 def _placeholder(empty: torch.Tensor, align: int) -> torch.Tensor:
-    """An empty tensor has no address. This one's storage has one, and a row of zeros behind it."""
+    """An empty tensor has a null address. This gives one of the same shape, whose storage is a row of zeros."""
     row = _padded(1, empty, max(align, _MAP_ALIGN))
     zeros = bits_of(empty).new_zeros(row).view(empty.dtype)
     return zeros.as_strided(empty.shape, (row,) * (empty.dim() - 1) + (1,))

@@ -23,7 +23,7 @@ def test_argument_bytes(fake):
     result = affine(fake)(**given)
     assert torch.equal(result, expected(**given))
     (launch,) = fake.launches
-    wanted = {"blocks": 6, "threads": 384, "shared": 200_000, "cluster": 0, "dependent": 0, "relaxed": 0}
+    wanted = {"blocks": 6, "threads": 384, "shared": 200_000, "cluster": 0, "pdl": 0, "relaxed": 0}
     assert {key: launch[key] for key in wanted} == wanted
     values = launch["values"]
     a = values.pop("a")
@@ -79,7 +79,7 @@ def test_a_module_loads_once_on_first_use_and_may_do_so_under_capture(fake):
     assert [(call["image"], call["relaxed"]) for call in fake.named("cuModuleLoadData")] == [(b"image", 1)]
 
 
-def test_clusters_splits_and_dependent_launch(fake):
+def test_clusters_splits_and_pdl(fake):
     given = arguments(m=4096, n=4096, k=16)
     affine(fake, run=None, cluster=(2, 1), pdl=True)(**given)
     affine(fake, run=None)(**given)
@@ -87,7 +87,7 @@ def test_clusters_splits_and_dependent_launch(fake):
     splitting = affine(fake, run=None, most_splits=8)
     splitting.pinned(splits=4, most_clusters=1)(**arguments(m=8, n=512, k=1024))
     splitting.pinned(splits=1)(**arguments(m=8, n=512, k=1024))
-    found = [(call["blocks"], call["cluster"], call["dependent"]) for call in fake.launches]
+    found = [(call["blocks"], call["cluster"], call["pdl"]) for call in fake.launches]
     assert found == [(132, 2, 1), (132, 0, 0), (6, 2, 0), (8, 4, 0), (2, 0, 0)]
 
 
@@ -113,7 +113,7 @@ def test_a_repeated_call_reads_stream_numbers_and_addresses_afresh(fake):
 
 
 @pytest.mark.parametrize(("version", "small_flags"), [(13000, 0), (13020, 1 << 21)])
-def test_small_maps_are_mended_on_older_drivers(monkeypatch, version, small_flags):
+def test_small_maps_are_patched_on_older_drivers(monkeypatch, version, small_flags):
     fake = FakeGpu(monkeypatch, version=version)
     function, calls = affine(fake), [arguments(n=1024, k=128), arguments(n=1024, k=128)]
     for given in calls:

@@ -112,16 +112,18 @@ class FakeGpu:
     def _run(self, fields):
         fields["entry"] = self._entries[fields["kernel"]]
         launch, kernel = self.kernels[fields["entry"]]
-        slots = (ctypes.c_void_p * len(launch.parameters)).from_address(fields["parameters"])
-        fields["values"] = {p.name: _decode(p.ctype, slot) for p, slot in zip(launch.parameters, slots, strict=True)}
+        addresses = (ctypes.c_void_p * len(launch.parameters)).from_address(fields["parameters"])
+        fields["values"] = {
+            p.name: _decode(p.ctype, storage) for p, storage in zip(launch.parameters, addresses, strict=True)
+        }
         if kernel:
             kernel(fields["values"])
 
 
-def _decode(ctype, slot):
+def _decode(ctype, storage):
     if ctype != "tensor_map":
-        return struct.unpack_from(_FORMATS[ctype], ctypes.string_at(slot, 8))[0]
-    address, flags, *rest, rank = _MAP.unpack(ctypes.string_at(slot, _MAP.size))
+        return struct.unpack_from(_FORMATS[ctype], ctypes.string_at(storage, 8))[0]
+    address, flags, *rest, rank = _MAP.unpack(ctypes.string_at(storage, _MAP.size))
     shape, strides, box = (tuple(reversed(rest[start : start + rank])) for start in (0, 5, 10))
     return SimpleNamespace(address=address, flags=flags, shape=shape, byte_strides=strides[:-1], box=box)
 

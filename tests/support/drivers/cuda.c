@@ -87,12 +87,12 @@ CUresult cuFuncSetAttribute(CUfunction kernel, CUfunction_attribute attribute, i
     return RECORD("{\"large_clusters\": %d}", attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED);
 }
 
-static CUresult read_config(const CUlaunchConfig *config, CUfunction kernel, int *cluster, int *dependent) {
+static CUresult read_config(const CUlaunchConfig *config, CUfunction kernel, int *cluster, int *pdl) {
     NEED_CONTEXT;
     REQUIRE((u64)kernel >> 32 && config->sharedMemBytes <= shared_limit[(u64)kernel % 4096]);
     REQUIRE(config->gridDimX && config->gridDimY == 1 && config->gridDimZ == 1);
     REQUIRE(config->blockDimX && config->blockDimY == 1 && config->blockDimZ == 1);
-    *cluster = *dependent = 0;
+    *cluster = *pdl = 0;
     for (unsigned i = 0; i < config->numAttrs; i++) {
         const CUlaunchAttribute *attribute = &config->attrs[i];
         if (attribute->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
@@ -101,7 +101,7 @@ static CUresult read_config(const CUlaunchConfig *config, CUfunction kernel, int
             REQUIRE(config->gridDimX % *cluster == 0);
         } else {
             REQUIRE(attribute->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
-            *dependent = attribute->value.programmaticStreamSerializationAllowed;
+            *pdl = attribute->value.programmaticStreamSerializationAllowed;
         }
     }
     return CUDA_SUCCESS;
@@ -114,8 +114,8 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *out, CUfunction kernel
 }
 
 CUresult cuOccupancyMaxActiveClusters(int *out, CUfunction kernel, const CUlaunchConfig *config) {
-    int cluster, dependent;
-    CUresult status = read_config(config, kernel, &cluster, &dependent);
+    int cluster, pdl;
+    CUresult status = read_config(config, kernel, &cluster, &pdl);
     if (status) return status;
     REQUIRE(cluster);
     *out = (cluster == 2 ? 132 : 120) / cluster;
@@ -123,15 +123,15 @@ CUresult cuOccupancyMaxActiveClusters(int *out, CUfunction kernel, const CUlaunc
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction kernel, void **parameters, void **extra) {
-    int cluster, dependent;
-    CUresult status = read_config(config, kernel, &cluster, &dependent);
+    int cluster, pdl;
+    CUresult status = read_config(config, kernel, &cluster, &pdl);
     if (status) return status;
     REQUIRE(!extra);
     return RECORD(
         "{\"kernel\": %llu, \"blocks\": %u, \"threads\": %u, \"shared\": %u, \"stream\": %llu, \"cluster\": %d, "
-        "\"dependent\": %d, \"parameters\": %llu, \"relaxed\": %d}",
+        "\"pdl\": %d, \"parameters\": %llu, \"relaxed\": %d}",
         (u64)kernel, config->gridDimX, config->blockDimX, config->sharedMemBytes, (u64)config->hStream, cluster,
-        dependent, (u64)parameters, capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED);
+        pdl, (u64)parameters, capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED);
 }
 
 CUresult cuTensorMapEncodeTiled(CUtensorMap *out, CUtensorMapDataType type, cuuint32_t rank, void *address,
