@@ -18,8 +18,8 @@ from .tensor import Tensor
 class Access:
     event: Event
     write: bool
-    async_proxy: bool  # TMA and the tensor cores reach shared memory by another path than loads and stores do
-    awaited: bool  # must be known to have ended before the block does
+    async_proxy: bool  # by TMA or a tensor core, and not through the generic proxy of loads and stores
+    awaited: bool  # the kernel must wait for it before the CTA exits
 
 
 class Allocation:
@@ -32,7 +32,7 @@ class Allocation:
         this_cta().allocations.append(self)
 
     def record(self, buffer: "Buffer", access: Access, in_order: bool) -> None:
-        """`in_order` says that the access's agent does its own work one piece after another."""
+        """With `in_order`, accesses by the same agent execute in issue order, so they cannot race."""
         clock = this_partition().clock
         for key in self._overlaps(buffer):
             for earlier in self._history[key].values():
@@ -66,7 +66,7 @@ class Allocation:
         for accesses in self._history.values():
             for access in accesses.values():
                 if access.awaited and not access.event.known_to(clock):
-                    raise SimulationError(f"the block ends while {access.event.what} may still be running")
+                    raise SimulationError(f"the CTA ends while {access.event.what} may still be running")
 
 
 def _fenced(event: Event, clock: VectorClock) -> bool:
@@ -145,7 +145,7 @@ class Buffer:
     _reinterpret = reinterpret  # its name in triton 3.8
 
     def _keep_alive(self) -> None:
-        """Buffers live as long as their block here."""
+        """Buffers live as long as their CTA here."""
 
     def load(self, layout: InertLayout | None = None) -> Tensor:
         self.touch(this_partition().event("a load"), write=False)

@@ -1,4 +1,4 @@
-"""Asynchronous copies between global and shared memory. Each reads its source, and lands, as late as it may."""
+"""Asynchronous copies between global and shared memory. Each happens as late as the kernel's waits allow."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -18,7 +18,7 @@ from .program import GluonModule, TensorMap
 if TYPE_CHECKING:
     import torch
 
-_RESIDENT = 3  # so few that a persistent block of a small problem takes several tiles
+_RESIDENT = 3  # clusters; so few that a persistent CTA takes several tiles even of a small problem
 
 
 def function_over(recipe: Recipe, binaries: Sequence[Binary]) -> Function:

@@ -70,7 +70,7 @@ def parse_format(spelling: str) -> Format:
 
 
 def decode(stored: Array, dtype: Format) -> Array:
-    """The numbers that stored elements stand for. Narrow floats widen to f32."""
+    """The numbers that stored elements stand for. Narrower floats become f32."""
     if dtype.kind != "float" or dtype.primitive_bitwidth >= 32:
         return stored
     if dtype is BFLOAT16:
@@ -79,7 +79,7 @@ def decode(stored: Array, dtype: Format) -> Array:
 
 
 def encode(numbers: Array, dtype: Format) -> Array:
-    """Floats round to nearest even, and fp8 saturates. Integers wrap, and floats truncate on their way to one."""
+    """Floats round to nearest even, and fp8 saturates. Integers wrap, and float to integer truncates."""
     if dtype is BFLOAT16:
         bits = numbers.astype(np.float32).view(np.uint32)
         rounded = (bits + np.uint32(0x7FFF) + ((bits >> np.uint32(16)) & np.uint32(1))) >> np.uint32(16)
@@ -92,7 +92,7 @@ def encode(numbers: Array, dtype: Format) -> Array:
 
 
 def undefined(shape: tuple[int, ...], dtype: Format) -> Array:
-    """What memory holds before it is written: NaN, or for integers a value too odd to pass for a result."""
+    """What memory holds before it is written: NaN, or for integers a pattern that is unlikely as a result."""
     byte = 0xFF if dtype.is_floating() else 1 if dtype is INT1 else 0x5B
     return np.full((*shape, dtype.itemsize), byte, np.uint8).view(dtype.storage)[..., 0]
 
@@ -110,7 +110,7 @@ def decode_e8m0(codes: Array) -> Array:
 
 
 def _truncate(numbers: Array, dtype: Format) -> Array:
-    """Both vendors saturate on the way to 32 bits. At other widths, a value out of range is undefined."""
+    """Both vendors saturate a conversion to 32 bits. At other widths, a value out of range is undefined."""
     limits, whole = np.iinfo(dtype.storage), np.trunc(numbers.astype(np.float64))
     if dtype.primitive_bitwidth == 32:
         return np.clip(np.nan_to_num(whole), limits.min, limits.max).astype(dtype.storage)

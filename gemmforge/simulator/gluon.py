@@ -26,7 +26,7 @@ def _pick(source: Any, names: str) -> dict[str, Any]:
 
 
 def _no_effect(*arguments: Any, **named: Any) -> None:
-    """For what orders the warps of one partition or the blocks of one cluster, which run as one here."""
+    """For barriers among the warps of a partition or the CTAs of a cluster, which are simulated as one thread."""
 
 
 def _unchanged(value: Any, *arguments: Any) -> Any:

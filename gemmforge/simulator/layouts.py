@@ -1,4 +1,4 @@
-"""Layouts. They place data and never change it, so here they are inert values that remember their fields."""
+"""Layouts. They decide where data lies and never its values, so here they only record their fields."""
 
 import math
 from typing import Any
@@ -72,5 +72,5 @@ def parse_layout(text: str) -> InertLayout:
 
 
 def bytes_per_cta_of(shape: Any, itemsize: int, layout: InertLayout) -> int:
-    """One block's share of a buffer that a cluster may have cut up. A basis of zeros repeats it instead."""
+    """One CTA's part of a buffer. Each basis of `cga_layout` halves it, but for a basis of zeros, which broadcasts."""
     return math.prod(shape) * itemsize >> sum(any(basis) for basis in layout.cga_layout or ())

@@ -94,7 +94,7 @@ _PTX: dict[str, Callable[..., Array]] = {
     "max.NaN": np.maximum,
     "min.NaN": np.minimum,
 }
-# These order a kernel against its neighbours in the stream, and here one launch ends before the next begins.
+# PDL orders a kernel against others in the stream, and here one launch ends before the next begins.
 _PTX_WITHOUT_EFFECT = ("griddepcontrol.wait", "griddepcontrol.launch_dependents")
 
 

@@ -8,7 +8,7 @@ from .buffers import Buffer, allocate_shared_memory
 from .fault import SimulationError
 from .formats import INT64
 from .layouts import UNKNOWN
-from .schedule import Event, Obstacle, VectorClock, this_partition
+from .schedule import Event, VectorClock, WaitCondition, this_partition
 
 
 class Barrier:
@@ -17,8 +17,8 @@ class Barrier:
         self.bytes_due = 0
         self.phases = 0  # that have ended
         self.in_flight: deque[Callable[[], None]] = deque()  # work that will signal it
-        self.gathered = VectorClock()
-        self.released = VectorClock()  # what a waiter learns
+        self.gathered = VectorClock()  # merged from all arrivals so far
+        self.released = VectorClock()  # `gathered` at the end of the last phase, which a waiter acquires
 
     def arrive(self, known: VectorClock, count: int = 1, expected_bytes: int = 0) -> None:
         if count > self.arrivals_due:
@@ -29,7 +29,7 @@ class Barrier:
         self._settle()
 
     def deliver(self, event: Event, size: int) -> None:
-        """A copy has landed. It belongs to the phase that is open now, whichever its issuer had in mind."""
+        """A copy has landed. It counts toward the current phase, even if it was issued for another."""
         event.number = self.phases + 1
         self.bytes_due -= size
         self._settle()
@@ -77,11 +77,11 @@ def expect(mbarrier: Buffer, bytes_per_cta: int, pred: Any = True) -> None:
 
 
 def wait(mbarrier: Buffer, phase: Any, pred: Any = True, deps: Any = ()) -> None:
-    """Passes whenever the open phase has the other parity, as the instruction does: it cannot tell 0 from 2."""
+    """Like the instruction, it sees only parity: it returns whenever the current phase's differs from `phase`."""
     if not pred:
         return
     barrier, parity, partition = barrier_in(mbarrier), int(phase), this_partition()
     if parity not in (0, 1):
         raise SimulationError(f"a barrier's phase is 0 or 1, not {parity}")
-    partition.wait_for(Obstacle(lambda: barrier.phases % 2 != parity, barrier.describe, barrier.in_flight))
+    partition.wait_for(WaitCondition(lambda: barrier.phases % 2 != parity, barrier.describe, barrier.in_flight))
     partition.clock.learn(barrier.released)

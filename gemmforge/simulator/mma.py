@@ -22,10 +22,10 @@ def product(a: Any, b: Any) -> Array:
 
 def scaled_product(a: Any, a_scale: Any, a_format: str, b: Any, b_scale: Any, b_format: str) -> Array:
     """Both scales are [rows, blocks of K]."""
-    return (_widen(a.data, a_scale, a_format) @ _widen(b.data.T, b_scale, b_format).T).astype(np.float32)
+    return (_dequantise(a.data, a_scale, a_format) @ _dequantise(b.data.T, b_scale, b_format).T).astype(np.float32)
 
 
-def _widen(stored: Array, scale: Any, name: str) -> Array:
+def _dequantise(stored: Array, scale: Any, name: str) -> Array:
     if name == "e2m1":
         numbers = formats.unpack_e2m1(stored, -1)
     else:

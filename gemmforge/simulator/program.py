@@ -23,7 +23,7 @@ _FILE = "<kernel>"
 
 @dataclass(frozen=True)
 class TensorMap:
-    """A descriptor that the host makes. Its type and block are in the kernel's signature."""
+    """A descriptor that the host makes. Its type and block shape are in the kernel's signature."""
 
     address: int
     shape: tuple[int, ...]
@@ -52,7 +52,7 @@ class GluonModule:
             except SimulationError as error:
                 frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == _FILE]
                 lines = [frame.lineno for frame in frames if frame.lineno]
-                error.places = [f"block {index}", *(f"line {n}: {self._lines[n - 1].strip()}" for n in lines)]
+                error.places = [f"CTA {index}", *(f"line {n}: {self._lines[n - 1].strip()}" for n in lines)]
                 raise
 
 
@@ -68,7 +68,7 @@ def _bind(spelling: str, value: Any) -> Any:
 
 
 class _AsTritonReadsIt(ast.NodeTransformer):
-    """Where a jit function differs from Python: a number that is assigned becomes a tensor, and so does a loop's.
+    """Where a jit function differs from Python: an assigned number becomes a tensor, as does a loop counter.
 
     Constants are plain Python values here, so `.value` of one is the constant itself.
     """

@@ -169,14 +169,14 @@ def static_range(*bounds: Any) -> range:
 
 
 def check(cond: Any, msg: str = "") -> None:
-    """Assertions, and assumptions too: the compiler may build on a false one."""
+    """Assertions, and assumptions too: the compiler may miscompile if one is false."""
     if not to_tensor(cond).data.all():
         raise SimulationError(f"an assertion or an assumption is false. {msg}".strip())
 
 
 def multiple_of(input: Any, values: Any) -> Any:
-    """The promise covers the first element of each run of consecutive ones, and for pointers it counts bytes."""
-    for axis, multiple, steps in _promises(input, values):
+    """The hint is about the first element of each run of consecutive values. For pointers it counts bytes."""
+    for axis, multiple, steps in _hinted_axes(input, values):
         data = np.moveaxis(np.atleast_1d(to_tensor(input).data), axis, -1)
         firsts = np.concatenate([data[..., :1], data[..., 1:][steps != _unit(input)]], axis=None)
         if (firsts % multiple).any():
@@ -193,14 +193,14 @@ def max_constancy(input: Any, values: Any) -> Any:
 
 
 def _check_runs(input: Any, values: Any, step: int, quality: str) -> Any:
-    for _, length, steps in _promises(input, values):
+    for _, length, steps in _hinted_axes(input, values):
         if (steps[..., np.arange(1, steps.shape[-1] + 1) % length != 0] != step).any():
             raise SimulationError(f"runs of {length} values were promised to be {quality}, and are not")
     return input
 
 
-def _promises(input: Any, values: Any) -> Iterator[tuple[int, int, Array]]:
-    """Each axis with a promise, the promise, and the differences along that axis, which comes last."""
+def _hinted_axes(input: Any, values: Any) -> Iterator[tuple[int, int, Array]]:
+    """For each axis with a hint: the axis, the hint, and the differences along that axis, which is moved last."""
     data = np.atleast_1d(to_tensor(input).data).astype(np.int64)
     for axis, value in enumerate([values] if isinstance(values, int) else values):
         if value > 1:

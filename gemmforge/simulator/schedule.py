@@ -1,7 +1,8 @@
-"""One block's partitions and asynchronous queues, and the order in which their work happens.
+"""One CTA's warp partitions and asynchronous queues, and the order in which their work happens.
 
-Each agent numbers its own work. A `VectorClock` says how much of each agent's work its owner knows to be finished, and
-only waits and barriers pass that knowledge on. So a race is found whichever way the simulator happened to run it.
+Races are found with vector clocks. Each agent (a partition, a queue or an mbarrier) numbers its own work. A
+`VectorClock` says how much of each agent's work happens before its owner's next step, and only waits and barriers
+merge clocks. So a race is found in whatever order the simulator happened to run the two accesses.
 """
 
 import math
@@ -25,7 +26,7 @@ class VectorClock(dict[object, float]):
 
 @dataclass
 class Event:
-    """A piece of an agent's work. Its number is infinite until it has one."""
+    """A piece of an agent's work. Its number stays infinite until it is known, as for a TMA load in flight."""
 
     what: str
     agent: object
@@ -68,7 +69,7 @@ class Queue:
 
 
 @dataclass
-class Obstacle:
+class WaitCondition:
     """What a partition waits for."""
 
     cleared: Callable[[], bool]
@@ -87,7 +88,7 @@ class Partition(greenlet):
         self.clock = VectorClock(clock)
         self.clock[self] = 1
         self.queues: dict[str, Queue] = {}
-        self.obstacle: Obstacle | None = None
+        self.condition: WaitCondition | None = None
         self.result: Any = None
         cta.partitions.append(self)
 
@@ -99,7 +100,7 @@ class Partition(greenlet):
         return Event(what, self, self.clock[self])
 
     def publish(self) -> VectorClock:
-        """What it knows now. The work that it does next is not covered."""
+        """A release: gives a copy of its clock and then advances it, so that its later work is not covered."""
         known = VectorClock(self.clock)
         self.clock[self] += 1
         return known
@@ -107,18 +108,18 @@ class Partition(greenlet):
     def pause(self) -> None:
         self.cta.scheduler.switch()
 
-    def wait_for(self, obstacle: Obstacle) -> None:
-        self.obstacle = obstacle
-        while not obstacle.cleared():
+    def wait_for(self, condition: WaitCondition) -> None:
+        self.condition = condition
+        while not condition.cleared():
             self.pause()
-            if not obstacle.cleared():
-                obstacle.in_flight.popleft()()
-        self.obstacle = None
+            if not condition.cleared():
+                condition.in_flight.popleft()()
+        self.condition = None
 
 
 @dataclass
 class Cta:
-    """One program of the grid. In Gluon that is a whole cluster, where there are clusters."""
+    """One Gluon program of the grid: a CTA, or a whole cluster, which is simulated as one CTA."""
 
     index: int
     count: int
@@ -141,22 +142,22 @@ class Cta:
                     partition.throw()
 
     def _next(self) -> Partition:
-        """The favourite runs as far ahead as it can, and blocks differ in their favourites.
+        """The first partition that can run, in a priority order that varies by CTA. It runs as far ahead as it can.
 
         Asynchronous work lands only when no partition can go on without it.
         """
         live = [partition for partition in self.partitions if not partition.dead]
         turn = self.index // 2 % len(live)
         live = (live[turn:] + live[:turn])[:: 1 if self.index % 2 else -1]
-        obstacles = {partition: partition.obstacle for partition in live if partition.obstacle}
+        conditions = {partition: partition.condition for partition in live if partition.condition}
         for partition in live:
-            if partition not in obstacles or obstacles[partition].cleared():
+            if partition not in conditions or conditions[partition].cleared():
                 return partition
-        for partition, obstacle in obstacles.items():
-            if obstacle.in_flight:
+        for partition, condition in conditions.items():
+            if condition.in_flight:
                 return partition
-        waits = "; ".join(filter(None, (obstacle.describe() for obstacle in obstacles.values())))
-        # Thrown into a partition, which passes it on, so that the error names the line at which that one waits.
+        waits = "; ".join(filter(None, (condition.describe() for condition in conditions.values())))
+        # Raised inside a partition, so that the traceback names the line at which it waits.
         return max(live, key=self.partitions.index).throw(SimulationError(f"deadlock: {waits}"))
 
 
@@ -181,7 +182,7 @@ def warp_specialize(functions_and_args: Any, worker_num_warps: Any, worker_num_r
         for (function, arguments), warps in zip(functions_and_args, [parent.warps, *worker_num_warps], strict=True)
     ]
     children[0].queues = parent.queues  # the default partition is the same warps
-    parent.wait_for(Obstacle(lambda: all(child.dead for child in children)))
+    parent.wait_for(WaitCondition(lambda: all(child.dead for child in children)))
     for child in children:
         parent.clock.learn(child.clock)
     return children[0].result

@@ -22,7 +22,7 @@ class Accumulator:
 
 
 class Unfinished(Tensor):
-    """What a wait gives for an accumulator that it did not wait long enough for."""
+    """What a wait gives for an accumulator whose wgmma is still outstanding. To read it too early is a fault."""
 
     __slots__ = ("accumulator",)
 

@@ -64,7 +64,7 @@ def multiply(sa, sb, full, empty, K):
         fence_async_shared(); mbarrier.arrive(empty.index(k % 2))
     return acc
 """
-_RING = """
+_MULTISTAGE = """
 @gluon.jit
 def kernel(a, b, out, K):
     sa = gl.allocate_shared_memory(gl.bfloat16, [3, 16, 16], L)
@@ -114,9 +114,9 @@ KERNELS = {
     "wgmma": _WGMMA + _TMA_PIPELINE,
     "tcgen05": _TCGEN05 + _TMA_PIPELINE,
     "registers": _FROM_REGISTERS + _TMA_PIPELINE,
-    "mma_sync": _CP_ASYNC + _BY_POINTERS + _RING,
-    "mfma": _TO_LDS + _BY_POINTERS + _RING,
-    "wmma": _TDM + _RING,
+    "mma_sync": _CP_ASYNC + _BY_POINTERS + _MULTISTAGE,
+    "mfma": _TO_LDS + _BY_POINTERS + _MULTISTAGE,
+    "wmma": _TDM + _MULTISTAGE,
 }
 RACE = "may not have finished"
 
