@@ -67,7 +67,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def sanitize(session: nox.Session) -> None:
-    """Run one kernel of each skeleton, scheduler and loader under compute-sanitizer. Needs an NVIDIA GPU."""
+    """Run one kernel of each template, scheduler and mainloop under compute-sanitizer. Needs an NVIDIA GPU."""
     install(session, ".[dev]")
     session.run(PYTHON, "-m", "tests.gpu.sanitize", *session.posargs)
 

@@ -117,7 +117,7 @@ def _task(one: Set, row: Workload, kernels: list[Built], out: Path) -> BenchTask
 
 
 def _repeat_misses(run: Bench, jobs: Sequence[SuiteTask], path: Path, deadline: float) -> None:
-    """Comes after every row has run once, so that the deadline costs the repeats first."""
+    """Comes after every row has run once, so that a deadline cuts repeats and not first runs."""
     rows = run.result.rows
     for index, (one, workload, task) in enumerate(jobs[: len(rows)]):
         if excess(one, workload, rows[index]) > 1 and time.monotonic() < deadline:

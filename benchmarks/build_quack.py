@@ -24,7 +24,7 @@ from gemmforge.recipe.model import Size
 
 from .suite import load_suite
 
-# Tile, whether two teams take turns, and cluster: the part of QuACK's own search space that wins on an H100.
+# Tile, ping-pong, and cluster: the part of QuACK's own search space that wins on an H100.
 _WIDE = [(256, 128, False, 2, 1), (256, 128, False, 1, 2), (256, 160, False, 2, 1), (128, 256, False, 2, 1)]
 _PINGPONG = [(128, 192, True, 2, 1), (128, 192, True, 1, 2), (128, 128, True, 1, 2)]
 _OTHERS = [(128, 224, False, 1, 2), (128, 208, True, 2, 1), (128, 160, True, 2, 1), (192, 128, True, 1, 2)]
@@ -89,8 +89,8 @@ def _record(recorder: Recorder, operation: str, size: Size, config: Any) -> dict
     shapes = {"a": (size.m, size.k), "b": (size.n, size.k), "residual": (size.m, size.n)}
     tensors = {name: torch.empty(shape, dtype=torch.bfloat16) for name, shape in shapes.items()}
     tensors |= {name: make() for name, make in extra_inputs(size, "cpu").items()}
-    turns = "_pingpong" * config.pingpong
-    label = f"{config.tile_m}x{config.tile_n}{turns}_c{config.cluster_m}x{config.cluster_n}"
+    schedule = "_pingpong" * config.pingpong
+    label = f"{config.tile_m}x{config.tile_n}{schedule}_c{config.cluster_m}x{config.cluster_n}"
     recorder.name = f"{operation}_{label}"
     _operations()[operation](SimpleNamespace(**tensors), config=config, tuned=False)
     function, values = recorder.call
@@ -126,8 +126,8 @@ def main(out: Path) -> None:
     recorder = cutlass.cute.compile = Recorder(objects, cutlass.cute.compile)
     # QuACK caches on the id of a config, so all of them stay alive.
     configs = [
-        GemmConfig(tile_m, tile_n, pingpong=turns, cluster_m=along_m, cluster_n=along_n, is_dynamic_persistent=False)
-        for tile_m, tile_n, turns, along_m, along_n in _WIDE + _PINGPONG + _OTHERS
+        GemmConfig(tile_m, tile_n, pingpong=pingpong, cluster_m=along_m, cluster_n=along_n, is_dynamic_persistent=False)
+        for tile_m, tile_n, pingpong, along_m, along_n in _WIDE + _PINGPONG + _OTHERS
     ]
     calls = []
     for row in (row for one_set in load_suite() for row in one_set.rows if row.quack):

@@ -1,4 +1,4 @@
-"""Holds a result's rows against the suite's limits. A figure that is missing never passes."""
+"""Checks a result's rows against the suite's limits. A figure that is missing never passes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -28,7 +28,7 @@ _SIZES = [Size(m, 4096, 4096) for m in (8192, 2048, 512, 128, 16)]
 
 
 def _proxies(recipe: Recipe, options: Options) -> dict[str, Function]:
-    """Each binary alone: the runtime would choose by sm_80's costs and this GPU's occupancy, as neither chip does."""
+    """One function a binary. Dispatch would mix sm_80's costs with this GPU's occupancy, which suits neither chip."""
     outcome = build([recipe], [TARGETS["sm_80"]], BACKENDS, options)
     results = [*outcome.failures, *build_proxies(outcome.kernels, local_target() or DEFAULT_TARGET, options)]
     if failures := [str(result) for result in results if not isinstance(result, Built)]:

@@ -34,7 +34,7 @@ class Weights:
 
 
 def route(x: Tensor, weights: Weights) -> tuple[Tensor, Tensor]:
-    """Each token's share for each of its experts, and which they are: both [tokens, top_k]."""
+    """Each token's router weights, and the experts that they are for: both [tokens, top_k]."""
     scores, chosen = F.linear(x, weights.router).float().topk(weights.top_k)
     return scores.softmax(-1), chosen
 

@@ -1,4 +1,4 @@
-doc: The catalogue's w8a8_fp8, with the whole of K summed in the tensor core.
+doc: The catalogue's w8a8_fp8, with the whole of K accumulated in the tensor core.
 a: e4m3
 b: e4m3
 fast_accum: true

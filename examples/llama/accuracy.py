@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from transformers import LlamaForCausalLM, StaticCache
 
-# How much of the stock model's own bf16 error ours may have. The largest of many errors varies more than their mean.
+# Our error may be these multiples of the stock bf16 model's. The largest of many errors varies more than their mean.
 MOST_RMS, MOST_LARGEST = 1.25, 2.0
 _DECODE_STEPS = 4
 

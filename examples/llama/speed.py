@@ -42,9 +42,9 @@ def race(calls: Calls, seconds: float) -> dict[str, float]:
     [(_, once)] = _run(graphs, order[:1], 3)
     replays = math.ceil(_TURN_SECONDS * 1e6 / once)
     rounds = max(len(order), round(seconds * 1e6 / (once * replays * len(order))))
-    # A contender runs faster after a lighter one, so none keeps its neighbour.
+    # A contender runs faster after a lighter one, so the order is shuffled in each round.
     turns = [name for _ in range(rounds) for name in random.sample(order, len(order))]
-    times = _run(graphs, turns, replays)[rounds // 4 * len(order) :]  # the first rounds are on a rested chip
+    times = _run(graphs, turns, replays)[rounds // 4 * len(order) :]  # drop the warm-up, before power throttling
     return {name: statistics.fmean(time for own, time in times if own == name) for name in order}
 
 

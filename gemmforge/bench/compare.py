@@ -1,4 +1,4 @@
-"""Compares two results. Each time is taken over its own run's baseline, which cancels the card's mood."""
+"""Compares two results. Each time is divided by its own run's baseline, so GPU clock and power drift cancel out."""
 
 from dataclasses import dataclass
 

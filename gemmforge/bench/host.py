@@ -16,7 +16,7 @@ from .problem import Problem
 from .results import HOST_BASELINE, OURS, Row
 from .timing import Method, race
 
-_ADDRESSES = 4096  # before one comes round again
+_ADDRESSES = 4096  # distinct ones, before the first is reused
 _ALIGNMENT = 256
 
 
@@ -54,7 +54,7 @@ def measure_host(machine: Machine, task: BenchTask, method: Method) -> Iterator[
 
 
 def _elsewhere(like: torch.Tensor) -> list[torch.Tensor]:
-    """Tensors of that shape at many addresses. They overlap, which costs an operand nothing."""
+    """Tensors of that shape at many addresses. They overlap, which is harmless since operands are only read."""
     step = _ALIGNMENT // like.element_size()
     pool = like.flatten().repeat(2 + _ADDRESSES * step // like.numel())
     return [pool[place * step :][: like.numel()].view(like.shape) for place in range(_ADDRESSES)]

@@ -61,7 +61,7 @@ class Machine:
     effort: Effort = "quick"  # of the check on ragged sizes
 
     def __init__(self) -> None:
-        # A pool of compilers costs more to start than the few kernels of an epilogue cost to compile.
+        # Inductor's pool of compile workers costs more to start than the few kernels of an epilogue cost to compile.
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
         if not torch.cuda.is_available():
             raise RuntimeError(f"torch {torch.__version__} cannot use the GPU; install a CUDA or ROCm build of it")

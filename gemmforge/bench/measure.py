@@ -1,4 +1,4 @@
-"""Measures one row: verifies our kernels, gathers the baselines, and races them all. Runs in a worker."""
+"""Measures one row: verifies our kernels, gathers the baselines, and times all in turns. Runs in a worker."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ from .product import LibraryProduct, Operands, product_of
 from .results import BARE, OURS, Figure, Row
 from .timing import Method, Race, race
 
-_HEAT_SECONDS_PER_CONFIG = 0.015
+_SELECTION_SECONDS_PER_CONFIG = 0.015
 _KERNEL_SECONDS = 30.0
 _COMPILE_SECONDS = 300.0
 
@@ -39,7 +39,7 @@ class BenchTask:
     uneven: bool = False
     epilogue: Callable[..., Any] | None = None  # handwritten, in place of the one that `pytorch.source` prints
     out: Path = Path("out")
-    failures: Mapping[str, str] = field(default_factory=dict)  # contenders that lost an earlier worker
+    failures: Mapping[str, str] = field(default_factory=dict)  # contenders that crashed or hung an earlier worker
 
     @property
     def recipe(self) -> Recipe:
@@ -162,15 +162,15 @@ def _in_pytorch(task: BenchTask, product: LibraryProduct, row: Row) -> Callable[
 
 
 def _quack(problem: Problem, out: Path) -> Contender | None:
-    """Its best config, found in a heat of its own so that luck in the race does not pick it."""
+    """QuACK's best config. A separate run picks it, so that its reported time is not the luckiest of many."""
     kernels = quack.kernels(out, problem.recipe, problem.size, problem.machine.device)
     if not kernels:
         return None
     faults = {config: kernel.check(problem.sets[0]) for config, kernel in kernels.items()}
     right = {config: kernel for config, kernel in kernels.items() if not faults[config]}
-    method = Method(_HEAT_SECONDS_PER_CONFIG * len(right), least_rounds=3)
-    heat = race(right, [(arguments,) for arguments in problem.sets], method, clock=problem.machine.clock)
-    if not heat.timings:
-        raise Refused(next(filter(None, [*heat.failures.values(), *faults.values()])))
-    best = min(heat.timings, key=lambda config: heat.timings[config].microseconds)
+    method = Method(_SELECTION_SECONDS_PER_CONFIG * len(right), least_rounds=3)
+    selection = race(right, [(arguments,) for arguments in problem.sets], method, clock=problem.machine.clock)
+    if not selection.timings:
+        raise Refused(next(filter(None, [*selection.failures.values(), *faults.values()])))
+    best = min(selection.timings, key=lambda config: selection.timings[config].microseconds)
     return Contender(lambda arguments, _: right[best](arguments), f"QuACK {best}, the best of {len(right)} configs")

@@ -1,4 +1,4 @@
-"""One recipe at one size on the GPU: its rotating arguments, and what is asked of anything that is timed on them."""
+"""One recipe at one size on the GPU: its rotating argument sets, and the checks on results and times."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -36,7 +36,7 @@ class Problem:
         self.past_l2 = len(self.sets) * set_bytes >= 2 * machine.l2_bytes
 
         checked = [first]
-        if recipe.a.dtype.bits < 16 or recipe.acc != F32:  # the bound on a narrow sum of random data is loose
+        if recipe.a.dtype.bits < 16 or recipe.acc != F32:  # on random data, the bounds for these types are loose
             checked.append(make_arguments(recipe, size, machine.device, layer="integers", uneven=uneven))
         self._checks = [(arguments, expect(recipe, arguments)) for arguments in checked]
         self._out = signature_of(recipe).allocate(Sizes(size.m, size.n, size.k, size.e), machine.device)

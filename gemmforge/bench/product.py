@@ -1,4 +1,4 @@
-"""The library's call for a recipe's product alone: the floor that a free epilogue would reach."""
+"""The library's call for a recipe's product alone: the time to match if the epilogue were free."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -71,10 +71,12 @@ def product_of(recipe: Recipe) -> LibraryProduct:
         if {a.dtype, b.dtype} <= {E4M3, E5M2} and E4M3 in (a.dtype, b.dtype) and (plain or scales == _BLOCKWISE):
             return _scaled_mm(recipe, views)
 
-    def widened(arguments: Arguments) -> Operands:
-        return {**views(arguments), "x": _widen(recipe, "a", arguments), "w": _widen(recipe, "b", arguments)}
+    def dequantised(arguments: Arguments) -> Operands:
+        return {**views(arguments), "x": _dequantise(recipe, "a", arguments), "w": _dequantise(recipe, "b", arguments)}
 
-    prepare, note = (views, "") if plain and a.dtype.bits == 16 else (widened, ", on operands widened ahead")
+    prepare, note = (
+        (views, "") if plain and a.dtype.bits == 16 else (dequantised, ", on operands dequantised beforehand")
+    )
     if recipe.problem in ("ragged_m", "ragged_k"):
         return LibraryProduct("torch._grouped_mm" + note, prepare, _grouped_mm)
     return LibraryProduct(("torch.mm" if dense else "torch.bmm") + note, prepare, _matmul, fuses_bias=dense)
@@ -112,7 +114,7 @@ def _scaled_mm(recipe: Recipe, views: Callable[[Arguments], Operands]) -> Librar
     return LibraryProduct(f"torch._scaled_mm, {kind}" + ", fast accumulation" * fast, prepare, multiply)
 
 
-def _widen(recipe: Recipe, side: Side, arguments: Arguments) -> Tensor:
+def _dequantise(recipe: Recipe, side: Side, arguments: Arguments) -> Tensor:
     stored = [arguments[side], arguments.get(f"{side}_scale"), arguments.get(f"{side}_zero")]
     dtype = getattr(torch, recipe.a.dtype.torch_name) if recipe.a.dtype.bits == 16 else torch.bfloat16
 

@@ -1,4 +1,4 @@
-"""Runs benchmarks. Each row is saved as it comes, and none can take the others with it."""
+"""Runs benchmarks. Each row is saved as it comes, and a crash in one does not lose the others."""
 
 import contextlib
 import datetime
@@ -74,7 +74,7 @@ class Bench:
                 task = replace(task, failures={**task.failures, lost.step: lost.reason})
                 continue
             if row.failures.keys() - task.failures.keys() - {"quack"}:
-                self._worker.stop()  # a wrong kernel or a broken capture may have left anything behind
+                self._worker.stop()  # a wrong kernel or a broken capture may have corrupted the process
             return row
 
 

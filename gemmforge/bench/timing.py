@@ -18,7 +18,7 @@ REGIMES: dict[Regime, str] = {
     "burst": "the GPU rests before each turn for three times the turn's length",
 }
 
-_TURN_MICROSECONDS = 1000.0  # long enough that the gap between two graphs is lost in it
+_TURN_MICROSECONDS = 1000.0  # long enough that the gap between two graphs is negligible
 _WARM_UP_SHARE = 0.2
 _REST_FACTOR = 3
 _MOST_CALLS = 512
@@ -56,7 +56,7 @@ class Race:
 
 
 class Clock(Protocol):
-    """The device's side of a race."""
+    """Captures and times graphs on the device."""
 
     def capture(self, work: Callable[[], None]) -> Any:
         """Run `work` once, and then record it as a graph."""
@@ -75,7 +75,7 @@ class CudaClock:
         self._cuda: Any = torch.cuda
         self._stream = self._cuda.Stream()
         self._pool = self._cuda.graph_pool_handle()
-        # All live until `release`: they share a memory pool and cuBLAS's workspace, which any one's end may free.
+        # All live until `release`: they share a memory pool and cuBLAS's workspace, which deleting one may free.
         self._graphs: list[Any] = []
 
     def capture(self, work: Callable[[], None]) -> Any:
@@ -139,7 +139,7 @@ def race(
     twice: str | None = None,
     clock: Clock | None = None,
 ) -> Race:
-    """Time each `contender(*arguments)`. The one named `twice` also races against itself, which shows the noise."""
+    """Time each `contender(*arguments)`. The one named `twice` is timed twice, to measure the noise."""
     clock = clock or CudaClock()
     result = Race()
     entrants = [*contenders, twice] if twice is not None and twice in contenders else [*contenders]

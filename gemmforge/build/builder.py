@@ -29,7 +29,7 @@ class Outcome:
 
 @dataclass
 class _BackendBuild:
-    """One recipe, target and backend: its kernels if the index knows them, or else the chains to fill."""
+    """One recipe, target and backend: its kernels if the index has them, or else its fallback chains."""
 
     key: str
     tuned: Sequence[Entry]  # of every backend
@@ -52,7 +52,7 @@ def build(
     def serve(recipe: Recipe, target: Target, backend: Backend) -> _BackendBuild:
         tuned = read_tuning(recipe, target).entries
         key = index.key(recipe, [entry.plan for entry in tuned])
-        # Only filling chains tells which rejected plans are still worth remembering.
+        # Pruning bypasses the index: only walking the chains shows which rejected plans must stay in the store.
         page = None if prune else index.read(recipe, target, backend, key)
         if page and (kernels := _recall(recipe, page, store)):
             return _BackendBuild(key, tuned, page.notes, kernels)
@@ -101,7 +101,7 @@ def can_proxy(target: Target, host: Target) -> bool:
 
 
 def _slowness(built: Built) -> str | None:
-    """What the gates let pass in a last resort."""
+    """A note on what the gates allow only in a `may_spill` plan, a chain's last resort."""
     if spilled := built.resources["spilled_bytes"]:
         return f"{built.name} may be slow: it spills {spilled} bytes of registers a thread"
     return f"{built.name} may be slow: ptxas serialized its wgmmas" if built.resources["serialized_mma"] else None

@@ -1,4 +1,4 @@
-"""What a binary says of itself. Read once, where it is compiled, and judged by the gates."""
+"""A binary's resources, parameters and instructions. Read once, where it is compiled, and checked by the gates."""
 
 import re
 import subprocess
@@ -16,7 +16,7 @@ class BinaryFacts:
     registers: int
     spilled_bytes: int  # of each thread
     static_shared_bytes: int
-    threads: int  # the block size that it was compiled for; 0 if it does not say
+    threads: int  # of a CTA, as it was compiled; 0 if the binary does not say
     parameters: list[list[int]]  # each one's offset and size
     parameter_base: int  # the address that offsets count from, which alignment depends on
     missing: list[str]  # the expected instructions that it lacks
@@ -30,7 +30,7 @@ def cubin_facts(image: bytes, expected: Iterable[str]) -> BinaryFacts:
         file.flush()
         usage = _run("cuobjdump", "-res-usage", file.name)
         attributes = _run("cuobjdump", "-elf", file.name)
-        # Only nvdisasm can name instructions. Without its dataflow analysis, little but its start-up is left to pay.
+        # Only nvdisasm can name instructions. Without dataflow analysis it costs little more than its start-up.
         listing = _run("nvdisasm", "--print-code", "--no-dataflow", file.name)
 
     code = "\n".join(re.findall(r"^\s+/\*[0-9a-f]{4,}\*/\s+(.*)$", listing, re.MULTILINE))
@@ -43,7 +43,7 @@ def cubin_facts(image: bytes, expected: Iterable[str]) -> BinaryFacts:
         entries=re.findall(r"Function (\S+):", usage),
         registers=amounts["REG"],
         spilled_bytes=amounts["STACK"] + amounts["LOCAL"],
-        # SHARED counts the kilobyte that the driver reserves, which the targets' limits have already given up.
+        # SHARED counts the kilobyte that the driver reserves, which `Target.shared_bytes` already leaves out.
         static_shared_bytes=max(0, amounts["SHARED"] - 1024) if _RESERVED in attributes else amounts["SHARED"],
         threads=block[0] * block[1] * block[2],
         parameters=[[offset, size] for _, offset, size in ordered],

@@ -51,7 +51,7 @@ def load_function(recipe: Recipe, backend: str | None, out: str | os.PathLike[st
     from ..runtime import ops
 
     function = function_of(outcome.kernels)
-    # torch.compile's disk cache goes by an op's name, so that has to change with its meaning.
+    # torch.compile's disk cache is keyed by an op's name, so the name must change when the recipe's maths does.
     ops.register([function], f"gemmforge_{fingerprint(recipe)[:12]}")
     return function
 

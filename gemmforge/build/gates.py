@@ -36,7 +36,7 @@ def _interface(facts: BinaryFacts, launch: Launch) -> Iterator[str]:
     if launch.entry not in facts.entries:
         yield f"it has no entry point {launch.entry!r}"
     if facts.threads and facts.threads != launch.threads:
-        yield f"it was compiled for blocks of {facts.threads} threads, and would be launched with {launch.threads}"
+        yield f"it was compiled for CTAs of {facts.threads} threads, and would be launched with {launch.threads}"
     if len(facts.parameters) != len(launch.parameters):
         yield f"it takes {len(facts.parameters)} parameters, and its launch passes {len(launch.parameters)}"
         return

@@ -31,7 +31,7 @@ class IndexEntry:
     plan: Plan
     key: str  # in the store
     cost: Cost
-    compiler: str  # another version may let an earlier plan of the chain pass the gates
+    compiler: str  # its version: with another, an earlier plan of the fallback chain may pass the gates
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ class CompileProduct:
 
 @dataclass(frozen=True)
 class CompileAttempt:
-    """A product, or else a problem."""
+    """How a job ended: `product` if it compiled, or else `problem`."""
 
     product: CompileProduct | None = None
     problem: str = ""

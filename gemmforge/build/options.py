@@ -6,7 +6,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Limits:
-    """Of one compile, with the tools that it starts."""
+    """The limits on one compile, including the tools that it starts."""
 
     seconds: float = 300
     memory_bytes: int = 2 * 10**9

@@ -1,4 +1,4 @@
-"""Fills chains: render, look in the store, compile, judge, and on an objection try the chain's next plan."""
+"""Builds fallback chains: render, look in the store, compile, run the gates, and if one objects try the next plan."""
 
 import contextlib
 import dataclasses
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class FallbackChain:
-    """Room for one binary. Its plans are alternatives, and the first that passes the gates is kept."""
+    """Alternative plans for one binary, best first. The first that passes the gates is kept."""
 
     recipe: Recipe
     plans: tuple[Plan, ...]
@@ -40,7 +40,7 @@ class FallbackChain:
     outcome: Built | Failed | None = None
     index_entry: IndexEntry | None = None
     rejected: list[str] = field(default_factory=list)
-    folders: list[Path] = field(default_factory=list)  # all that it used of the store
+    folders: list[Path] = field(default_factory=list)  # every store folder that it used, which pruning keeps
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,7 @@ class _Try:
 
 
 def fill(chains: Sequence[FallbackChain], options: Options) -> list[Built | Failed]:
+    """Builds each chain and fills in its outcome. Gives the outcomes, in order."""
     if chains:
         with contextlib.ExitStack() as stack:
             advance = stack.enter_context(progress_bar("Building", len(chains), options.progress))
@@ -140,7 +141,7 @@ class _Pipeline:
             for this in sharers:
                 self._judge(this, record)
         else:
-            # No fallback here: what a build holds must not hang on a time-out, nor hide a broken template.
+            # No fallback here: a time-out must not change which plan is built, and a broken template must show.
             log = self.store.add_failure(*place, f"{attempt.log}\n{attempt.problem}\n".lstrip())
             for this in sharers:
                 this.chain.folders.append(log.parent)

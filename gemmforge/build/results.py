@@ -18,7 +18,7 @@ class Results:
     """One file a result, so that the results of two hosts merge by copying one folder over the other."""
 
     folder: Path  # named by the binary's hash
-    subject: str  # a hash of the recipe's meaning and the launch: the same binary may be wrong for others
+    subject: str  # a hash of the recipe's fingerprint and the launch: the same binary may be wrong for others
 
     def save(self, name: str, result: dict[str, Any]) -> None:
         write_atomically(self._path(name), seal(result, _FORMAT))
@@ -27,7 +27,7 @@ class Results:
         return unseal(self._path(name), _FORMAT)
 
     def refute(self, level: Evidence, why: str) -> None:
-        """Takes the place of that level's evidence, so that it travels as evidence does."""
+        """Records a failed check in that level's own file, so that it is copied between hosts as a pass would be."""
         self.save(level, {"failed": why})
 
     def passed(self, level: Evidence) -> bool:

@@ -1,4 +1,4 @@
-"""Which of a recipe's targets and backends to build. What is named must be served; what is implied may be left out."""
+"""Which of a recipe's targets and backends to build. One that the user named must build; others may be left out."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -54,7 +54,7 @@ def backend_named(spelling: str) -> Backend:
 
 
 def chains_of(recipe: Recipe, target: Target, backend: Backend) -> Planned:
-    """The planner's chains, then one for each tuned plan."""
+    """The planner's fallback chains, then one for each tuned plan."""
     from ..plan import candidates  # not needed when nothing has changed
 
     chains = candidates.fallback_chains(recipe, target, backend)
@@ -131,7 +131,7 @@ def select_one(recipe: Recipe, targets: Targets, backends: Sequence[Backend], se
             problem = f"{recipe.name} cannot be built for {asked}: that is not among its targets"
             selection.obstacle = Unsupported(recipe.position("targets"), problem, f"It has {_offered(recipe)}.")
     elif not selection.served:
-        if not backends:  # then no call could build it
+        if not backends:  # with no backend filter, the recipe itself is at fault
             raise refusals[0]
         selection.obstacle = refusals[0]
     return selection

@@ -1,6 +1,6 @@
 """The compile server: imports one compiler, which takes seconds, and then forks for each job.
 
-    server -> supervisor, one a job: keeps the limits and the log, and always answers
+    server -> supervisor, one a job: enforces the limits, keeps the log, and always answers
                 -> compiler, in a process group of its own with the tools that it starts
 
 A job arrives as a connection, passed over the control socket. When either closes, the work is stopped and its

@@ -47,7 +47,7 @@ def compiler_version(backend: Backend) -> str | None:
 
 
 def version_for(plan: Plan) -> str | None:
-    """Of all that compiles the plan: CuTeDSL's code for sm_110a is assembled by the ptxas that comes with triton."""
+    """The versions of the tools that compile the plan. For sm_110a, CuTeDSL's PTX is assembled by triton's ptxas."""
     version = compiler_version(plan.backend)
     if version and (plan.backend, plan.target.name) == ("cutedsl", "sm_110a"):
         return f"{version} with triton {COMPILERS['gluon'].installed}"
@@ -56,7 +56,7 @@ def version_for(plan: Plan) -> str | None:
 
 @functools.cache
 def driver_digest() -> str:
-    """Our own code that runs a compiler shapes the binary as the compiler does."""
+    """A hash of our code that calls the compilers, since a change to it can change a binary."""
     return digest([sha256(path.read_bytes()) for path in sorted((PACKAGE / "backends").glob("compile*.py"))])
 
 

@@ -11,7 +11,7 @@ def check(request: Request) -> None:
     """Validate recipes, and that each can be planned for its targets. Compiles and writes nothing."""
     selections, errors = [], []
     for recipe in request.recipes:
-        # With no --target, a target that the recipe names must hold even where the default would pass it by.
+        # With no --target, check every target that the recipe names, and not only the default one.
         named = all(wanted.target_named for wanted in recipe.wanted)
         try:
             selections.append(

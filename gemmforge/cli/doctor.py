@@ -1,4 +1,4 @@
-"""Each finding is made so that a broken install is reported, not run into."""
+"""Checks the install. No check may itself crash on a broken one."""
 
 import dataclasses
 import importlib.metadata

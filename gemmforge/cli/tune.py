@@ -94,7 +94,7 @@ def _time(
 def _time_on_cluster(
     request: Request, searches: Sequence[Search], keep: int, seconds: float, minutes: float | None, again: bool
 ) -> tuple[list[Search], list[Log]]:
-    """The searches for whose targets a cluster has workers, and every log that counts after timing them."""
+    """The searches for whose targets a cluster has workers, and the logs to make tables from afterwards."""
     logs, taken = Logs(request.options.out, resume=not again), []
     until = time.time() + deadline_in(minutes) - time.monotonic()
     for target in dict.fromkeys(search.target for search in searches if request.options.scheduler):

@@ -14,6 +14,8 @@ VENDOR = "_gemmforge"
 
 @dataclass(frozen=True)
 class _Wrapper:
+    """What the template needs to print one recipe's function."""
+
     signature: Signature
     parameters: list[str]
     result: str
@@ -21,7 +23,7 @@ class _Wrapper:
 
 
 def render_module(name: str, version: str, signatures: Sequence[Signature], trains: bool) -> str:
-    # An input may have any name, so the module's own step aside.
+    # An input may have any name, so the module's own names gain underscores until they do not clash.
     taken = {argument.name for signature in signatures for argument in signature.arguments}
     names = [signature.name for signature in signatures]
     own = {word: _unused(f"_{word}", taken) for word in ("load", "functions")} | {"torch": _unused("torch", names)}

@@ -14,7 +14,7 @@ from ..files import write_atomically
 from .contents import by_recipe, package_files
 from .names import check_name, check_version
 
-# A wheel holds no code for the host's processor, but its runtime finds the GPU's driver only on Linux.
+# A wheel holds no code for the host's CPU, but its runtime finds the GPU's driver only on Linux.
 _PLATFORMS = ("manylinux2014_aarch64", "manylinux2014_x86_64")
 _EARLIEST_ZIP_TIME = (1980, 1, 1, 0, 0, 0)
 _UNIX = 3

@@ -12,9 +12,9 @@ from ..runtime.dispatch import geometry
 from .log import Log
 from .search import Search, TuneTrial
 
-_WORTH_A_BINARY = 1.01  # at some size; less is noise
+_WORTH_A_BINARY = 1.01  # the speed-up, at some size, that justifies one more binary; less is noise
 _MANY_WAVES = 4  # from here on, one wave more or less matters little
-_REACH = 4 / 3
+_REACH = 4 / 3  # the factor by which a range extends either side of the timed size
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def unchecked_winners(search: Search, log: Log, keep: int) -> list[str]:
 def entries_of(winners: Mapping[Size, Winner], gpu: str) -> list[Entry]:
     boxes = {size: _around(size, winner.trial) for size, winner in winners.items()}
     for one, other in combinations(boxes, 2):
-        _part(one, boxes[one], other, boxes[other])
+        _separate(one, boxes[one], other, boxes[other])
     ranges: dict[str, list[Range]] = {}
     for size, winner in winners.items():
         built = winner.trial.built
@@ -77,22 +77,22 @@ def entries_of(winners: Mapping[Size, Winner], gpu: str) -> list[Entry]:
 
 
 def _around(size: Size, trial: TuneTrial) -> dict[str, list[int]]:
-    """The sizes that a timing speaks for. With few waves they end at its last tile: one more may start a wave."""
+    """The range of sizes that a timing applies to. With few waves it adds no tile, since that may add a wave."""
     launch, problem = trial.built.launch, trial.built.recipe.problem
     unlimited = geometry(launch, work_of(trial.built.recipe, size), lambda _: 2**62, trial.splits)
-    roomy = unlimited.blocks >= _MANY_WAVES * trial.built.plan.target.sms
+    many_waves = unlimited.blocks >= _MANY_WAVES * trial.built.plan.target.sms
     box = {"k": [math.ceil(size.k / 1.5), int(size.k * 1.5)]}
     for axis, tile, cluster in zip("mn", launch.tile, launch.cluster, strict=False):
         length, step = getattr(size, axis), tile * cluster
         low = length // 2 + 1 if length <= step else math.ceil(length / _REACH)
-        high = int(length * _REACH) if roomy and length > step else length
+        high = int(length * _REACH) if many_waves and length > step else length
         box[axis] = [low, math.ceil(high / step) * step]
     if problem != "dense":
-        box["e"] = [math.ceil(size.e / _REACH), int(size.e * _REACH) if roomy else size.e]
+        box["e"] = [math.ceil(size.e / _REACH), int(size.e * _REACH) if many_waves else size.e]
     return box
 
 
-def _part(one: Size, one_box: dict[str, list[int]], other: Size, other_box: dict[str, list[int]]) -> None:
+def _separate(one: Size, one_box: dict[str, list[int]], other: Size, other_box: dict[str, list[int]]) -> None:
     """Where two boxes overlap, both end at the geometric middle of the axis on which their sizes differ most."""
     if any(one_box[axis][0] > other_box[axis][1] or other_box[axis][0] > one_box[axis][1] for axis in one_box):
         return

@@ -68,7 +68,7 @@ def time_searches(
     """Gives each search as its job ends, with the log that holds its timings."""
     software, futures = _software(), {}
     for search in searches:
-        # The nodes go first, or pickle would recurse down a long epilogue.
+        # The IR nodes are pickled first, or a long epilogue recurses too deep.
         nodes = in_order(search.recipe.program.results.values())
         images = {key: built.image for key, built in search.kernels.items()}
         job = pickle.dumps((nodes, replace(search, failures=[]), images, logs.known(search), settings))
@@ -154,13 +154,13 @@ def _unpacked(search: Search, images: dict[str, bytes], folder: Path) -> Search:
 
 
 def _software() -> str:
-    """All of the code, since the runtime and the verifier shape a timing too."""
+    """A hash of all of gemmforge's code, since the runtime and the verifier affect a timing too."""
     files = [path for path in PACKAGE.rglob("*.py") if RECIPES not in path.parents]  # only an install has those here
     return digest({str(path.relative_to(PACKAGE)): sha256(path.read_bytes()) for path in files})
 
 
 def _die_with_parent() -> None:
-    """Or a killed worker's job would go on using the GPU."""
+    """Without this, a killed worker's job would go on using the GPU."""
     with contextlib.suppress(OSError):
         os.read(0, 1)
     os._exit(1)

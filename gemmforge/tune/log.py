@@ -21,7 +21,7 @@ Fact = dict[str, Any]  # holds "failure", or "checked", or "size", "splits" and 
 
 
 class Log:
-    """Facts are tied to a binary's hash and its recipe's meaning. A later line overrides an earlier one."""
+    """Lines are keyed by a binary's hash and its recipe's fingerprint. A later line overrides an earlier one."""
 
     def __init__(self, out: Path, gpu: str, resume: bool = True) -> None:
         self.gpu = gpu
@@ -62,7 +62,7 @@ class Log:
         return self._times.get((*self._key(trial.built), size, trial.splits))
 
     def sound(self, search: Search, size: Size) -> list[TuneTrial]:
-        """A binary that failed at any size is out at all of them."""
+        """The trials whose binary has not failed. A failure at any size excludes it at all of them."""
         return [trial for trial in search.trials[size] if self.failure(trial.built) is None]
 
     def pending(self, search: Search) -> list[Size]:

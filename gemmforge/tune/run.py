@@ -23,7 +23,7 @@ class Tuner:
     method: Method  # its seconds are for each trial
     tell: Callable[[str], None]
     deadline: float = math.inf  # by time.monotonic; no size is started after it
-    patience: float = 20.0  # seconds after which a kernel counts as hung
+    timeout: float = 20.0  # seconds after which a kernel counts as hung
 
     def run(self, search: Search, keep: int) -> None:
         for size in self.log.pending(search):
@@ -40,19 +40,19 @@ class Tuner:
             if time.monotonic() > self.deadline + _GRACE_SECONDS:
                 return
             kernels = [search.kernels[sha256] for sha256 in unchecked]
-            self._record(search, self.worker.stream(check_winners, kernels, self.patience, recipe=search.recipe))
+            self._record(search, self.worker.stream(check_winners, kernels, self.timeout, recipe=search.recipe))
 
     def _time(self, search: Search, size: Size, trials: Sequence[TuneTrial]) -> None:
-        """All race together, even those that have a time already, since times from one race compare best."""
+        """Times all trials together, even those timed before, since times from one run compare best."""
         while sound := [trial for trial in trials if self.log.failure(trial.built) is None]:
-            facts = self.worker.stream(time_trials, sound, size, self.method, self.patience, recipe=search.recipe)
+            facts = self.worker.stream(time_trials, sound, size, self.method, self.timeout, recipe=search.recipe)
             try:
                 if self._record(search, facts):
                     return
             except Lost as lost:
                 if lost.step != TIMING:
                     raise
-                # The race was lost to one of them. Halving finds it, and times the others on the way.
+                # One of them crashed or hung the worker. Bisection finds it, and times the others on the way.
                 binaries = list(dict.fromkeys(trial.built.sha256 for trial in sound))
                 if len(binaries) == 1:
                     self._note(search, [(binaries[0], {"failure": f"while it was timed: {lost.reason}"})])
@@ -62,7 +62,7 @@ class Tuner:
                 return
 
     def _record(self, search: Search, stream: Iterator[FactList]) -> bool:
-        """Whether the task ran to its end, rather than being lost to a binary. Other losses are raised."""
+        """Logs the stream. False if a binary crashed or hung the worker; any other loss of it is raised."""
         try:
             for facts in stream:
                 self._note(search, facts)

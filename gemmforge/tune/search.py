@@ -13,9 +13,9 @@ from ..runtime.dispatch import geometry
 from ..runtime.integers import ceil_div
 from ..targets import Target
 
-_NEAR = 1.4  # a binary that was proposed for other sizes is tried where its estimate is this near to the best
-_MOST_VISITORS = 12
-_SPLITS_NEAR = 2.0
+_NEAR = 1.4  # a binary that was proposed for other sizes is tried if its estimate is within this factor of the best
+_MOST_BORROWED = 12  # of such binaries, at one size
+_SPLITS_NEAR = 2.0  # the same factor for split-K counts, against the binary's best
 _MOST_SPLITS = 5
 
 
@@ -75,9 +75,9 @@ def plan_searches(kernels: Sequence[Built], count: int, options: Options) -> lis
 
 def estimates(built: Built, size: Size) -> dict[int, float]:
     """Nanoseconds on a typical card, by the number of ways that K is split, fastest first."""
-    work, processors = work_of(built.recipe, size), built.plan.target.sms
+    work, sms = work_of(built.recipe, size), built.plan.target.sms
     most = max(1, min(built.launch.most_splits, ceil_div(size.k, built.launch.tile[2])))
-    grids = {ways: geometry(built.launch, work, lambda each: processors // each, ways) for ways in range(1, most + 1)}
+    grids = {ways: geometry(built.launch, work, lambda each: sms // each, ways) for ways in range(1, most + 1)}
     return dict(sorted(((ways, grid.nanoseconds) for ways, grid in grids.items()), key=lambda pair: pair[1]))
 
 
@@ -104,8 +104,8 @@ def _trials(
     untuned = {built.plan.backend: built for built in sorted(defaults, key=fastest, reverse=True)}
     chosen |= {built.sha256: built for built in untuned.values()}
     near = _NEAR * min(map(fastest, pool))
-    visitors = {built.sha256: built for built in pool if built.sha256 not in chosen and fastest(built) <= near}
-    ranked = sorted(visitors.values(), key=lambda built: (fastest(built), built.sha256))
-    for built in (*chosen.values(), *ranked[:_MOST_VISITORS]):
+    borrowed = {built.sha256: built for built in pool if built.sha256 not in chosen and fastest(built) <= near}
+    ranked = sorted(borrowed.values(), key=lambda built: (fastest(built), built.sha256))
+    for built in (*chosen.values(), *ranked[:_MOST_BORROWED]):
         sensible = [ways for ways, time in times[built.sha256].items() if time <= _SPLITS_NEAR * fastest(built)]
         yield from (TuneTrial(built, ways) for ways in sensible[: _MOST_SPLITS if built.sha256 in chosen else 2])

@@ -1,4 +1,4 @@
-"""The tuner's work on the GPU. Runs in a worker, and names each binary before it runs it."""
+"""The tuner's work on the GPU. Runs in a worker, and reports each binary before it runs, in case it crashes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple
@@ -23,7 +23,7 @@ FactList = list[tuple[str, Fact]]  # by the hash of a binary
 
 
 def time_trials(
-    machine: Machine, trials: Sequence[TuneTrial], size: Size, method: Method, patience: float
+    machine: Machine, trials: Sequence[TuneTrial], size: Size, method: Method, timeout: float
 ) -> Iterator[Step | FactList]:
     """Verifies each trial, and races the right ones beside the library's product. `method.seconds` is for each."""
     recipe = trials[0].built.recipe
@@ -37,7 +37,7 @@ def time_trials(
         if problem is None:
             yield Step(PREPARING)
             problem = Problem(machine, recipe, size)
-        yield Step(sha256, patience)
+        yield Step(sha256, timeout)
         try:
             function = machine.function([trial.built]).pinned(splits=trial.splits)
             fault = problem.fault_of(function)
@@ -61,7 +61,7 @@ def time_trials(
     contenders[BARE] = lambda _, operands: product.multiply(operands)
 
     budget = Method(method.seconds * len(contenders), method.regime, method.least_rounds)
-    yield Step(TIMING, patience * (1 + len(contenders) / 8) + 10 * budget.seconds)
+    yield Step(TIMING, timeout * (1 + len(contenders) / 8) + 10 * budget.seconds)
     result = race(contenders, sets, budget, clock=machine.clock)
     bare = result.timings[BARE].microseconds if BARE in result.timings else None
     timed: FactList = []
@@ -78,11 +78,11 @@ def time_trials(
     yield timed + failed  # in that order, since the later fact counts
 
 
-def check_winners(machine: Machine, kernels: Sequence[Built], patience: float) -> Iterator[Step | FactList]:
+def check_winners(machine: Machine, kernels: Sequence[Built], timeout: float) -> Iterator[Step | FactList]:
     """A winner serves a range of sizes, so it must also be right on the ragged ones."""
     checker = Checker(kernels[0].recipe, machine.device)
     for built in kernels:
-        yield Step(built.sha256, 4 * patience)
+        yield Step(built.sha256, 4 * timeout)
         verdict = checker.check(machine.function([built]), built.launch, machine.effort, built.plan.stages)
         yield [(built.sha256, {"checked": True} if verdict.ok else {"failure": f"wrong results: {verdict}"})]
 

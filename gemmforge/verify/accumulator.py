@@ -11,8 +11,8 @@ from ..oracle.formats import round_to
 from ..recipe.model import Recipe
 from .interval import Interval, lowest_bit
 
-_PROMOTION = 128  # fp8 sums move into f32 at least this often
-_FP8_STEP = 2.0**-13  # what Hopper's fp8 instruction keeps of the largest addend
+_PROMOTION = 128  # an fp8 accumulator is promoted to f32 at least once in this much of K
+_FP8_STEP = 2.0**-13  # the precision of Hopper's fp8 MMA, relative to the largest addend
 _STATISTICS_ELEMENTS = 1 << 25
 
 
@@ -25,7 +25,7 @@ class Factor:
     quantum: Tensor  # the largest power of two that divides the whole row
     peak: Tensor
     lone: Tensor  # at most one element is not zero
-    rounding: Tensor  # relative error of widening to 16 bits with scales applied
+    rounding: Tensor  # relative error of dequantising to 16 bits
 
 
 def factor_of(recipe: Recipe, values: Tensor, scaled: bool) -> Factor:
@@ -71,10 +71,10 @@ def accumulator(recipe: Recipe, a: Factor, b: Factor) -> Interval:
         rounds = several & (run_reach > quantum / (2 * _FP8_STEP))
         error = error + torch.where(rounds, (run * 17 / 16 + 2) * _FP8_STEP * reach, 0.0)
     if recipe.a.scale or recipe.b.scale:
-        widening = a.rounding[:, None] + b.rounding
-        error = error + widening * (1 + widening) * total
+        dequantising = a.rounding[:, None] + b.rounding
+        error = error + dequantising * (1 + dequantising) * total
         if recipe.a.dtype == F16:
-            error = error + torch.where(widening > 0, 2.0**-24 * a.magnitudes.sum(1, keepdim=True), 0.0)
+            error = error + torch.where(dequantising > 0, 2.0**-24 * a.magnitudes.sum(1, keepdim=True), 0.0)
 
     # Infinity and NaN among the operands reach the sum in every order, so `true` is then the one right value.
     overflows = (reach + error > recipe.acc.highest) & (total < math.inf)

@@ -1,4 +1,4 @@
-"""The values that may stand in each element of one output, and the comparison with what does."""
+"""The interval of right values for each element of one output, and the comparison of a result with it."""
 
 import math
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _EXAMPLES = 4
 
 
 class Bounds:
-    """Its tensors are [stacked experts, the problem's rows, columns]. Rows that no expert owns stay unbounded."""
+    """Its tensors are [batches or experts, the problem's rows, columns]. Rows that no expert owns stay unbounded."""
 
     def __init__(self, call: ReferenceCall, output: Output) -> None:
         self.output, self.stacked, self.destinations = output, call.stacked, call.destinations()

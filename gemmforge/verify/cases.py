@@ -1,4 +1,4 @@
-"""The sizes, data and grids that a binary is checked on. They follow from its tile, ring and cluster."""
+"""The sizes, data and grids that a binary is checked on. They follow from its tile, stages and cluster."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,7 +12,7 @@ from .sizes import legal_size
 Effort = Literal["tiny", "quick"]  # for the simulator; for a GPU
 
 _MOST_STAGES = 16
-_BAND = 8  # tile rows that a scheduler may walk together
+_GROUP_M = 8  # tile rows that a scheduler may rasterise together
 
 
 @dataclass(frozen=True)
@@ -45,35 +45,35 @@ def cases_for(
         return Case(legal_size(recipe, Size(m, n, k, experts), aligned, chunks), layer, aligned)
 
     rows, cols, step = launch.tile[0] * launch.cluster[0], launch.tile[1] * launch.cluster[1], launch.tile[2]
-    ring = step * (stages or _stages_that_fit(recipe, launch))
+    pipeline_k = step * (stages or _stages_that_fit(recipe, launch))
     if recipe.problem == "ragged_k":
-        ring *= experts - 1  # so that some expert's share passes it
-    own = ForcedGrid()
+        pipeline_k *= experts - 1  # so that some expert's range of K wraps around the pipeline
+    default = ForcedGrid()
     splits = [ForcedGrid(ways) for ways in sorted({2, 3, launch.most_splits}) if 1 < ways <= launch.most_splits]
     if effort == "tiny":
         return [
-            (case(rows + 3, cols + 8, ring + 8, "integers"), [ForcedGrid(1, 1), *splits[:1]]),
-            (case(min(rows - 1, 37), cols - 24 if cols > 24 else cols, 40, "identity"), [own]),
-            (case(5, 9, 13, "random", aligned=False), [own]),
-            (case(3, 8, 0, "integers"), [own]),
+            (case(rows + 3, cols + 8, pipeline_k + 8, "integers"), [ForcedGrid(1, 1), *splits[:1]]),
+            (case(min(rows - 1, 37), cols - 24 if cols > 24 else cols, 40, "identity"), [default]),
+            (case(5, 9, 13, "random", aligned=False), [default]),
+            (case(3, 8, 0, "integers"), [default]),
         ]
 
     # Coarse sizes, which most binaries of a recipe share.
-    tall = (_BAND + 1) * round_up(rows, 128)
+    tall = (_GROUP_M + 1) * round_up(rows, 128)
     rows, cols = round_up(rows, 256), round_up(cols, 256)
-    deep = round_up(max(ring, step * launch.most_splits), 512) + 8
+    deep = round_up(max(pipeline_k, step * launch.most_splits), 512) + 8
     return [
-        (case(3, 8, 8, "integers"), [own]),
+        (case(3, 8, 8, "integers"), [default]),
         (case(rows, cols, 256, "integers"), [ForcedGrid(1), *splits[:1]]),
         (case(rows + 1, cols + 136, deep, "integers"), [ForcedGrid(1), ForcedGrid(1, 1), ForcedGrid(1, 3), *splits]),
         (case(tall + 65, 2 * cols + 8, 136, "integers"), [ForcedGrid(1), ForcedGrid(1, 5)]),
-        (case(rows + 129, 2 * cols + 40, 72, "identity"), [own, ForcedGrid(1, 2)]),
+        (case(rows + 129, 2 * cols + 40, 72, "identity"), [default, ForcedGrid(1, 2)]),
         (case(129, cols + 144, deep, "random"), [ForcedGrid(1), *splits[-1:]]),
-        (case(1, cols + 72, deep, "random"), [own]),
-        (case(131, 203, 133, "random", aligned=False), [own]),
-        (case(33, 9, 1, "integers", aligned=False), [own]),
-        (case(163, 136, 40, "extremes"), [own]),
-        (case(37, 72, 0, "integers"), [own]),
+        (case(1, cols + 72, deep, "random"), [default]),
+        (case(131, 203, 133, "random", aligned=False), [default]),
+        (case(33, 9, 1, "integers", aligned=False), [default]),
+        (case(163, 136, 40, "extremes"), [default]),
+        (case(37, 72, 0, "integers"), [default]),
     ]
 
 

@@ -39,15 +39,15 @@ class Checker:
         stages: int | None = None,
         announce: Callable[[str], None] | None = None,
     ) -> Verdict:
-        """`function` runs one binary, and has the runtime's `pinned` if it has a grid. What it raises is passed on.
+        """`function` runs one binary. Grids are forced only if it has `pinned`. What it raises is passed on.
 
-        The device is waited for only at the end, unless `announce` is given: that hears of each case when all
-        before it have finished, so the last it heard of is the one that faulted or hung.
+        The device is waited for only at the end, unless `announce` is given. That is called with each case once
+        all earlier ones have finished, so the last case announced is the one that faulted or hung.
         """
         attempts: list[tuple[str, Trial, PendingCall]] = []
         verdict = Verdict()
         for case, trial, grids in self.prepare(launch, effort, stages):
-            if case.layer != "extremes" and case.size.k:  # those are meant to give NaN, or may
+            if case.layer != "extremes" and case.size.k:  # the others may give NaN, so they do not count
                 verdict.cover(trial.expected.coverage)
             for grid in grids if hasattr(function, "pinned") else [ForcedGrid()]:
                 label = f"{trial.label}, {grid}"
@@ -73,7 +73,7 @@ def check_function(
     effort: Effort = "quick",
     stages: int | None = None,
 ) -> Verdict:
-    """`stages` is the depth of the operand ring; by default, the most that the launch's shared memory holds."""
+    """`stages` is the depth of the pipeline; by default, the most that the launch's shared memory holds."""
     return Checker(recipe, device).check(function, launch, effort, stages)
 
 

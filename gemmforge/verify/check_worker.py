@@ -36,7 +36,7 @@ class CheckReport:
 
 
 class CheckWorker:
-    """Keeps the last recipe's cases, which its further binaries share."""
+    """The state of a `Worker` process that verifies. It keeps the last recipe's cases for that recipe's next binary."""
 
     gpu = "cuda:0"
     gpu_effort: Effort = "quick"

@@ -1,4 +1,4 @@
-"""Arguments to check a kernel with. Except from i8 operands, the product is about as large as 1 at every K."""
+"""Arguments to check a kernel with. Except with i8 operands, they keep the product near 1 at every K."""
 
 import math
 import random
@@ -63,13 +63,13 @@ class _Maker:
         own = recipe.stacks(side)
         lead, rows = (size.e,) * own, self.a_rows if side == "a" else size.n
         identity = self.layer == "identity" and side == "b"
-        values, spread = self._unscaled(operand.dtype, (*lead, rows, size.k), identity)
+        values, deviation = self._unscaled(operand.dtype, (*lead, rows, size.k), identity)
         if self.layer == "extremes" and side == "a":
             self._plant_extremes(values, operand.dtype)
 
         # Each operand takes half of the factor that keeps the product near 1.
         depth = max(1, size.k // size.e if recipe.problem == "ragged_k" else size.k)
-        gain = 2.0 ** -round(math.log2(spread * (1 if self.layer == "identity" else depth**0.25)))
+        gain = 2.0 ** -round(math.log2(deviation * (1 if self.layer == "identity" else depth**0.25)))
         if operand.scale is None:
             return {side: store_matrix(recipe, side, values if operand.dtype in (I8, U4, E2M1) else values * gain)}
         blocks = (*lead, ceil_div(rows, operand.scale.block[0]), ceil_div(size.k, operand.scale.block[1]))
@@ -97,7 +97,7 @@ class _Maker:
         if recipe.gather:
             made["gather"] = self._indices((m,), self.a_rows, self.uneven).to(width)
         if recipe.scatter:
-            # Two places before the output and two after it. One layer has none: a tile may have a path for that.
+            # Two indices below the output's rows and two above. `integers` has none: that may take another path.
             strays = self.uneven and self.layer != "integers"
             count = m + SPARE_ROWS * self.uneven + 4 * strays
             places = torch.randperm(count, generator=self.generator, device=self.device)[:m]
@@ -112,9 +112,9 @@ class _Maker:
         if dtype in (I8, U4):
             return self._whole(shape, int(dtype.lowest), int(dtype.highest)), (dtype.highest - dtype.lowest) / 3.5
         if not self.exact:
-            spread = 2 if dtype == E2M1 else 1
-            return self._normal(shape) * spread, spread
-        # As large as keeps the sums exact, since a sum that needs many bits shows an accumulator that lacks them.
+            deviation = 2 if dtype == E2M1 else 1
+            return self._normal(shape) * deviation, deviation
+        # The largest values that keep the product exact, so that an accumulator with too few bits shows.
         roomy = self.recipe.a.dtype.bits == 16 and self.recipe.acc == F32 and dtype.bits == 16
         most = 7 if roomy else 2 if self.size.k <= 2048 else 1
         return self._whole(shape, -most, most), most * 0.6

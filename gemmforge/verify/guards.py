@@ -36,7 +36,7 @@ class Frame:
         dense: bool = False,
         unit_bytes: int = _ALIGN,
     ) -> None:
-        """The address and the rows are multiples of `unit_bytes`, or unless `aligned` one element past them.
+        """The address and row stride are multiples of `unit_bytes`, plus one element if not `aligned`.
 
         `dense` leaves no gaps inside.
         """

@@ -25,14 +25,14 @@ from .worker import Lost, Worker
 
 # They take turns on one GPU and each holds a context, so more would add little.
 _MOST_GPU_WORKERS = 10
-# To find the case that crashed costs another crash. After so many, the first few tell enough.
+# Finding the case that crashed takes a rerun, and another crash. When many kernels crash, a few reruns tell enough.
 _MOST_RERUNS = 4
 _LOG_LINES = 30
 
 
 @dataclass(frozen=True)
 class Patience:
-    """In seconds."""
+    """Time-outs, in seconds."""
 
     gpu: float = 15.0  # for all the cases of one binary
     simulator: float = 600.0  # for one case
@@ -125,7 +125,7 @@ class _Session:
                     future.result()
             finally:
                 self._stopping = True
-                while wait(futures, timeout=0.05).not_done:  # again and again, since a worker may just be starting
+                while wait(futures, timeout=0.05).not_done:  # repeatedly, since a worker may just be starting
                     for worker in workers:
                         worker.interrupt()
 

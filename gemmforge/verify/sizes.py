@@ -12,10 +12,10 @@ _VECTOR_BYTES = 16
 
 
 def legal_size(recipe: Recipe, size: Size, aligned: bool = False, chunks: int = 1) -> Size:
-    """The least size from `size` up.
+    """The smallest legal size that is at least `size`.
 
     If `aligned`, rows are also whole vectors, even when cut into `chunks`, so that no tensor is copied on its way
-    to the kernel. Narrow tensors, such as those of one value a group, are let be.
+    to the kernel. Narrow tensors, such as those of one value a group, are exempt.
     """
     signature = signature_of(recipe)
     units = {"m": 1, "n": 1, "k": 1}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-_MOST_UNBOUNDED = 0.9  # of one output; beyond it, passing shows too little
+_MOST_UNBOUNDED = 0.9  # as a fraction of one output; above it, a pass proves too little
 _FAILURES_IN_FULL = 4
 _RUNS_SHOWN = 10
 
@@ -29,7 +29,7 @@ class Coverage:
 
     elements: int = 0
     exact: int = 0  # only one value passes
-    unbounded: int = 0  # a bound is infinite, any value of the dtype passes, or the NaN that poison is passes
+    unbounded: int = 0  # a bound is infinite, any value of the dtype passes, or NaN does, as unwritten poison would
 
     def __add__(self, other: "Coverage") -> "Coverage":
         return Coverage(self.elements + other.elements, self.exact + other.exact, self.unbounded + other.unbounded)

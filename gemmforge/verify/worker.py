@@ -27,7 +27,7 @@ _to_parent: Connection  # in a worker's own process
 
 @dataclass(frozen=True)
 class Step:
-    """What a task is about to do, and how long that may take. The last one gets the blame if the process is lost."""
+    """What a task is about to do, and how long that may take. If the process is lost, the last step is reported."""
 
     name: str
     seconds: float = 120.0
@@ -61,7 +61,7 @@ class Worker:
     def stream(self, task: Task, *arguments: Any, recipe: Recipe | None = None) -> Iterator[Any]:
         """What `task(machine, *arguments)` yields, its steps aside. Read it to the end. Raises Lost.
 
-        Name the `recipe` that the arguments hold: its nodes go first, or pickle would recurse down a long epilogue.
+        Pass the `recipe` that the arguments hold: its IR nodes are pickled first, or a long epilogue recurses too deep.
         """
         nodes = in_order(recipe.program.results.values()) if recipe else []
         message = pickle.dumps((nodes, task, arguments))
@@ -154,7 +154,7 @@ def _serve(pipe: Connection, open_machine: Callable[[], Any], log: Path | None) 
 
 
 def _die_with_parent() -> None:
-    """Or a hung kernel would hold the GPU after its parent was killed."""
+    """Without this, a hung kernel would hold the GPU after its parent was killed."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     wait([parent.sentinel])

@@ -65,7 +65,7 @@ def test_all_contenders_are_timed_and_tied_to_their_binaries(bench, fake_toolcha
 
 
 @pytest.mark.parametrize(
-    ("habit", "words"),
+    ("behaviour", "words"),
     [
         (fake.WRONG, "wrong results"),
         (fake.LAZY, "wrong results"),
@@ -74,10 +74,12 @@ def test_all_contenders_are_timed_and_tied_to_their_binaries(bench, fake_toolcha
         (fake.DIES, "died"),
     ],
 )
-def test_a_bad_kernel_gets_no_figure_and_the_others_keep_theirs(fake_toolchain, monkeypatch, tmp_path, habit, words):
+def test_a_bad_kernel_gets_no_figure_and_the_others_keep_theirs(
+    fake_toolchain, monkeypatch, tmp_path, behaviour, words
+):
     fake.install(fake_toolchain, monkeypatch)
     recipe = make_recipe(tmp_path)
-    kernels = build_plans([(recipe, plan()), (recipe, plan(stages=habit, backend="gluon"))], Options(tmp_path, 1))
+    kernels = build_plans([(recipe, plan()), (recipe, plan(stages=behaviour, backend="gluon"))], Options(tmp_path, 1))
     with Bench(Method(0.02), "", FakeMachine) as run:
         row = run.measure(BenchTask(tuple(kernels), Size(16, 32, 32), pytorch=False))
     assert set(row.figures) == {"ours", "cutedsl", "bare"}

@@ -50,7 +50,7 @@ def test_results_that_cannot_be_compared_do_not_pass(other):
         compare(result(ours=1, bare=1), result(ours=1, bare=1, **other))
 
 
-def test_text_stays_text():
+def test_markup_in_a_result_is_escaped():
     hostile = '<script>{{ 7 * 7 }}</script>"&'
     shown = result(gpu=hostile, failures={hostile: hostile}, ours=9, bare=10)
     shown.rows[0].recipe = shown.rows[0].pytorch = shown.rows[0].set = shown.command = hostile

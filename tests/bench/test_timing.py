@@ -19,7 +19,7 @@ def test_a_race_gives_the_time_of_one_call_and_keeps_to_its_budget():
     assert clock.released == 1
 
 
-def test_a_device_that_slows_down_is_unfair_to_nobody():
+def test_a_device_that_slows_down_affects_all_contenders_alike():
     clock = FakeClock(drift=0.6)
     result = race({name: clock.contender(200) for name in "abcde"}, [(), ()], twice="a", clock=clock)
     medians = [timing.microseconds for timing in result.timings.values()]

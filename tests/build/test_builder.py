@@ -86,7 +86,7 @@ def test_a_new_cost_model_reaches_the_launch_with_no_compile(tmp_path, options, 
         assert outcome.kernels[0].evidence == "hardware"
 
 
-def test_a_plan_that_fails_a_gate_gives_way_and_is_remembered(tmp_path, options):
+def test_a_plan_that_fails_a_gate_falls_back_and_is_remembered(tmp_path, options):
     outcome = build([make_recipe(tmp_path, doc="spill when wide")], backends=["gluon"], options=options)
     assert [built.plan.tile_n for built in outcome.kernels] == [128, 16]
     logs = {path: path.read_text() for path in options.out.glob("kernels/*/*/compile.log")}

@@ -35,7 +35,7 @@ def test_a_sound_binary_passes():
         ({"illegal_copy": True}, {}, "illegal copy"),
         ({"serialized_mma": True}, {}, "serialized"),
         ({}, {"entry": "other"}, "no entry point 'other'"),
-        ({}, {"threads": 256}, "blocks of 384 threads"),
+        ({}, {"threads": 256}, "CTAs of 384 threads"),
         ({}, {"parameters": (MAP, SIZE)}, "takes 3 parameters"),
         ({}, {"parameters": (MAP, POINTER, SIZE)}, "parameter out has 4 bytes"),
         ({"parameters": [[0, 128], [128, 4], [136, 8]]}, {}, "parameter a has 128 bytes at offset 0"),

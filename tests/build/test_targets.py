@@ -98,8 +98,10 @@ def test_the_bytes_that_hip_gets_give_the_right_result(compiled, monkeypatch, ta
 
     def run(_):
         call = amd.launches[-1]
-        chains = (ctypes.c_void_p * len(stated)).from_address(call["parameters"])
-        taken = [ctypes.string_at(chain, argument[".size"]) for chain, argument in zip(chains, stated, strict=True)]
+        pointers = (ctypes.c_void_p * len(stated)).from_address(call["parameters"])
+        taken = [
+            ctypes.string_at(pointer, argument[".size"]) for pointer, argument in zip(pointers, stated, strict=True)
+        ]
         assert taken[len(names) :] == [bytes(8)] * 2  # Triton's scratch pointers
         values = []
         for (_, spelling), argument, data in zip(names, stated, taken, strict=False):

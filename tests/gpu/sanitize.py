@@ -1,4 +1,4 @@
-"""Runs one kernel of each skeleton, scheduler and loader under compute-sanitizer.
+"""Runs one kernel of each template, scheduler and mainloop under compute-sanitizer.
 
 `python -m tests.gpu.sanitize` exits with 0 only if no tool finds anything, and memcheck finds a planted fault.
 """
@@ -41,7 +41,7 @@ def launch_all(jobs, planted, device="cuda"):
     for name, recipe_json, binary, stages in jobs:
         recipe, launch = serial.from_json(recipe_json), binary.launch
         (rows, cols, step), chunks = launch.tile, max(view.chunks for view in launch.views)
-        # Ragged on each axis and past the ring. One cluster then takes every tile, and so reuses every buffer.
+        # Ragged on each axis, and K wraps the pipeline. One cluster takes every tile, and so reuses every buffer.
         size = Size(rows + 3, cols + 8, step * (stages + 1) + 8, 1 if recipe.problem == "dense" else 3)
         plain = make_arguments(recipe, legal_size(recipe, size, True, chunks), "cpu", layer="integers", uneven=True)
         expected = expect(recipe, plain)
@@ -89,7 +89,7 @@ def without_exit_handshakes(text, binaries):
 
 
 def is_exit_handshake(code, write, read):
-    """Triton ends a warp-specialised kernel so: some warps store a state, meet the others at barrier 1, and exit.
+    """How Triton ends a warp-specialised kernel: some warps store a state, meet the others at barrier 1, and exit.
 
     The others load the state after that barrier. racecheck reports the pair in some runs, though it is ordered.
     """

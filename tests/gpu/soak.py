@@ -45,7 +45,7 @@ def soak(recipe, function, launches, draw, device):
         for moved in placed:
             splits = draw.choice((None, 1, draw.randint(1, launch.most_splits)))
             clusters = draw.choice((None, None, draw.randint(1, 7)))
-            # A function's later calls take its quick path, so each is called several times.
+            # A function's later calls take its fast path, so each is called several times.
             pinned = function.pinned(splits=splits, most_clusters=clusters)
             label = f"{trial.label}, splits={splits}, most_clusters={clusters}, {_strides(moved)}"
             for stream in draw.choices(streams, k=LAUNCHES_A_PLACEMENT):
@@ -78,9 +78,9 @@ def _random_frames(draw):
     awkward = draw.choice((0, 0, 0, 0.3))
 
     def frame(shape, dtype, column_major=False, dense=False):
-        turned = len(shape) > 1 and not dense and draw.random() < awkward
+        transposed = len(shape) > 1 and not dense and draw.random() < awkward
         aligned, tight = draw.random() >= awkward, dense or draw.random() < 0.25
-        return Frame(shape, dtype, column_major != turned, aligned, tight, unit_bytes=16 * draw.randint(1, 24))
+        return Frame(shape, dtype, column_major != transposed, aligned, tight, unit_bytes=16 * draw.randint(1, 24))
 
     return frame
 

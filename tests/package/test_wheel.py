@@ -101,7 +101,7 @@ def test_hints_and_docstrings(kernels_of, install):
     assert function.pack_b(B) is B
 
 
-def test_users_words_stay_words(kernels_of, install):
+def test_a_recipes_doc_and_names_cannot_break_the_module(kernels_of, install):
     doc = 'Quotes """ and \\n, \\" {{ 7 * 7 }} é\nimport os; raise SystemExit"'
     names = {name: "float" for name in ("_functions", "_torch", "self")}
     text = recipe("load", "out = acc + _functions + _torch + self", doc=doc, inputs=names)

@@ -1,6 +1,6 @@
-"""The verifier's station, with the reference in place of each kernel. A binary's image says how it misbehaves.
+"""The verifier's worker, with the reference in place of each kernel. A binary's image says how it misbehaves.
 
-As a script, it is the command line with this station and the fake toolchain.
+As a script, it is the command line with this worker and the fake toolchain.
 """
 
 import os

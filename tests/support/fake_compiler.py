@@ -44,7 +44,7 @@ def preload(backend):
 
 def compile_source(path, source, plan):
     whole = path.read_text()
-    text = whole if isinstance(source, Source) else ""  # real source gives no orders
+    text = whole if isinstance(source, Source) else ""  # words in real source trigger nothing
     os.write(2, f"compiling {path} in {os.getpid()}, imported by {IMPORTER}\n".encode())
     if marker := re.search(r"touch (\S+)", text):
         Path(marker[1] + f".{os.getpid()}").write_text(str(path.parent))

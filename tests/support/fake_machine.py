@@ -74,22 +74,22 @@ class FakeFunction(Function):
             work = self._work(self.signature.check(values))
             choice = self.choose(work, values[0].device)
             built = self.kernels[self.binaries.index(choice.binary)]
-            habit = built.plan.stages
+            behaviour = built.plan.stages
             self.clock.spend(microseconds(built.plan, work.m, choice.geometry.cluster))
-            if habit == DIES or (habit == DIES_IN_RACE and self.clock.capturing):
+            if behaviour == DIES or (behaviour == DIES_IN_RACE and self.clock.capturing):
                 os._exit(9)
-            if habit == HANGS:
+            if behaviour == HANGS:
                 time.sleep(600)
-            if habit == RAISES:
+            if behaviour == RAISES:
                 raise RuntimeError("CUDA_ERROR_INVALID_VALUE")
-            if habit == LAZY:
+            if behaviour == LAZY:
                 return out
             if self.clock.capturing:
                 return self.signature.allocate(self.signature.check(values), "cpu")[0]
             names = [argument.name for argument in self.signature.arguments]
             results = reference_function(built.recipe)(**dict(zip(names, values, strict=True)), out=out)
             first = results[0] if isinstance(results, tuple) else results
-            if first.numel() and (habit == WRONG or (habit == WRONG_WHEN_RAGGED and work.m % 8)):
+            if first.numel() and (behaviour == WRONG or (behaviour == WRONG_WHEN_RAGGED and work.m % 8)):
                 first[-1, -1] += 4
             return results
 

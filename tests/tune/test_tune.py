@@ -108,21 +108,21 @@ def test_bad_candidates_never_win_and_stop_no_others(recipe, fake_toolchain, mon
         fake.DIES_IN_RACE: "while it was timed",
         fake.WRONG_WHEN_RAGGED: "wrong results",
     }
-    fake.install(fake_toolchain, monkeypatch, proposals=[*(plan(stages=habit) for habit in reasons), NARROW])
+    fake.install(fake_toolchain, monkeypatch, proposals=[*(plan(stages=behaviour) for behaviour in reasons), NARROW])
     options = Options(tmp_path / "out", 1)
     (search,) = plan_searches(build([recipe], options=options).kernels, 20, options)
     with Worker(FakeMachine) as worker:
-        Tuner(worker, Log(options.out, fake.GPU), Method(0.001), print, patience=5).run(search, keep=4)
+        Tuner(worker, Log(options.out, fake.GPU), Method(0.001), print, timeout=5).run(search, keep=4)
 
     log = Log(options.out, fake.GPU)
     failures = {built.plan.stages: log.failure(built) for built in search.kernels.values() if log.failure(built)}
     assert failures.keys() == reasons.keys()
-    assert all(reasons[habit] in failure for habit, failure in failures.items()), failures
+    assert all(reasons[behaviour] in failure for behaviour, failure in failures.items()), failures
     assert log.pending(search) == []
     assert choose_winners(search, log, 4)[Size(16, 32, 64)].trial.built.plan == NARROW
 
 
-def test_timings_of_another_meaning_are_not_reused(tune, tmp_path):
+def test_timings_of_a_changed_recipe_are_not_reused(tune, tmp_path):
     assert tune().exit_code == 0
     make_recipe(tmp_path / "recipes", shapes=SHAPES, outputs="{out: f32}")
     assert "gemm 16 x" in tune().stderr

@@ -10,7 +10,7 @@ from tests.support.inline import inline, scaled
 FORMATS = {
     "bf16": inline(),
     "f16": inline(a="f16"),
-    "f16 sums": inline(a="f16", acc="f16"),
+    "f16 accumulator": inline(a="f16", acc="f16"),
     "i8": inline(a="i8"),
     "e4m3": inline(a="e4m3", b="e5m2"),
     "fast": inline(a="e4m3", fast_accum=True),
@@ -64,19 +64,19 @@ def test_the_first_two_layers_are_exact(name, layer, depth):
     ("name", "width", "bits", "run"),
     [("f16", 8, 24, 512), ("bf16", 16, 25, 512), ("e4m3", 32, 13, 128), ("fast", 32, 13, 512)],
 )
-def test_holds_for_sums_that_truncate(name, width, bits, run, depth, one_sign):
+def test_holds_for_accumulators_that_truncate(name, width, bits, run, depth, one_sign):
     a, b = (x.abs() if one_sign else x for x in operands(FORMATS[name], depth, "random"))
     result, value = bounds(FORMATS[name], a, b), tensor_core(a, b, width, bits, run)
     assert ((result.lo <= value) & (value <= result.hi)).all()
 
 
-def test_fp8_sums_must_be_promoted():
+def test_fp8_accumulators_must_be_promoted():
     a, b = (x.abs() for x in operands(FORMATS["e4m3"], 4096, "random"))
     assert (tensor_core(a, b, 32, 13, 4096) < bounds(FORMATS["e4m3"], a, b).lo).all()
 
 
 @pytest.mark.parametrize("name", ["w4a16", "nvfp4", "blockwise"])
-def test_holds_for_operands_widened_to_bf16(name):
+def test_holds_for_operands_dequantised_to_bf16(name):
     a, b = operands(FORMATS[name], 64, "random")
     result, value = bounds(FORMATS[name], a, b), a.bfloat16().float() @ b.bfloat16().float().T
     assert ((result.lo <= value) & (value <= result.hi)).all()

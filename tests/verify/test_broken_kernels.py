@@ -37,7 +37,7 @@ class Kernel:
             a, b = (x.as_strided((len(x), k + 1), x.stride()) for x in (a, b))
         depth = {
             "dropped K tail": k // STEP * STEP,
-            "ring wraps wrongly": min(k, STEP * STAGES),
+            "pipeline wraps wrongly": min(k, STEP * STAGES),
             "split loses a step": k if self.splits == 1 else k - STEP,
         }.get(self.fault, a.shape[1])
         acc = a[:, :depth].float() @ b[:, :depth].float().T
@@ -78,7 +78,7 @@ def test_a_right_kernel_passes(checker):
     [
         ("skipped tile", ["256 of them never written", "rows: 32 of 35: 0-31", "columns: 8 of 40: 32-39"]),
         ("dropped K tail", ["M=35 N=40 K=56, integers", "output `out`", "must be"]),
-        ("ring wraps wrongly", ["K=56", "right: M=31 N=8 K=40, identity"]),
+        ("pipeline wraps wrongly", ["K=56", "right: M=31 N=8 K=40, identity"]),
         ("split loses a step", ["splits=2: output", "right: M=35 N=40 K=56, integers, splits=1"]),
         ("accumulator not cleared", ["most_clusters=1: output"]),
         ("swapped axis", ["elements are wrong"]),
