@@ -3,24 +3,21 @@
 from collections.abc import Callable, Iterable
 
 from ..epilogue import ir
+from ..epilogue.ops import POINTWISE
 
 ANY_LENGTH = 37  # given to a table's dimension of `any`
-
-_NEEDS_POSITIVE = {"log": 0, "log2": 0, "log1p": 0, "sqrt": 0, "rsqrt": 0, "pow": 0, "div": 1, "floordiv": 1, "mod": 1}
-_KEEPS_POSITIVE = ("add", "mul", "div", "maximum", "minimum", "where", "to_float")
-_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 
 def positive_inputs(program: ir.Program) -> set[str]:
     """Those that reach a root, a logarithm or a divisor through operations that keep a positive sign."""
     needs = [
-        node.args[_NEEDS_POSITIVE[node.op]]
+        node.args[index]
         for node in ir.in_order(program.results.values())
-        if isinstance(node, ir.Pointwise) and node.op in _NEEDS_POSITIVE
+        if isinstance(node, ir.Pointwise) and (index := POINTWISE[node.op].positive_argument) is not None
     ]
 
     def keeps_sign(node: ir.Node) -> bool:
-        return node.op in _KEEPS_POSITIVE if isinstance(node, ir.Pointwise) else True
+        return POINTWISE[node.op].keeps_positive if isinstance(node, ir.Pointwise) else True
 
     return {node.input.name for node in _sources(needs, keeps_sign) if isinstance(node, ir.Read)}
 
@@ -32,7 +29,7 @@ def index_ranges(program: ir.Program, m: int, n: int) -> dict[str, int]:
         if isinstance(node, ir.Read):
             for index, length in zip(node.args, node.input.table, strict=True):
                 ranges.update(dict.fromkeys(_integer_inputs([index]), length or ANY_LENGTH))
-        elif isinstance(node, ir.Pointwise) and node.op in _COMPARISONS:
+        elif isinstance(node, ir.Pointwise) and POINTWISE[node.op].rule == "compare":
             for source in _sources(node.args, _is_integer):
                 if isinstance(source, ir.Coordinate):
                     count = (source.shape.along(source.axis) or ir.Extent()).count(m if source.axis == "m" else n)

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache
 
-from ...dtypes import I32, I64
+from ...dtypes import I32
 from ...epilogue import ir
 from ...epilogue.chunks import PARTS, PIECES
+from ...epilogue.ops import REDUCTIONS
 from ...errors import Unsupported
 from ...recipe.model import Output, Recipe
 from ...targets import Target
@@ -21,7 +22,6 @@ from .arithmetic import PointwiseBuilder, bounds_of, register_for, wrapped
 from .values import ACCUMULATOR, Domain, OutputStore, Piece, TensorChunk, Value
 
 _INDEX = (0, int(I32.highest) - 1)
-_COMBINERS = {"sum": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}
 
 Request = tuple[ir.Node, Piece, Domain]
 
@@ -286,9 +286,11 @@ class _Lowering:
     def _reduce(self, node: ir.Reduce, x: Value, domain: Domain) -> Value:
         make, axis, size = self.make, _axis(node.group.axis), node.group.size
         source = domain.scaled(axis, Fraction(1, size))
-        op = {"mean": "sum", "logsumexp": "amax"}.get(node.op, node.op)
+        op = REDUCTIONS[node.op].base or node.op
+        identity = REDUCTIONS[op].identity
+        assert identity
         low, high = (-math.inf, math.inf) if x.register == "f32" else x.bounds
-        padding = {"sum": 0, "prod": 1, "amax": low, "amin": high}[op]
+        padding = identity(low, high)
         x = self._real_only(x, axis, source, size, float(padding) if x.register == "f32" else padding)
         result = self._combine(op, x, axis, size, domain)
         if node.op == "mean":
@@ -303,11 +305,12 @@ class _Lowering:
         return result
 
     def _combine(self, op: str, x: Value, axis: int, size: int, domain: Domain) -> Value:
-        bounds = x.bounds
-        if x.register != "f32" and op in ("sum", "prod"):
-            bounds = wrapped((size * min(0, bounds[0]), size * max(0, bounds[1]))) if op == "sum" else bounds_of(I64)
+        reduction, bounds = REDUCTIONS[op], x.bounds
+        if x.register != "f32":
+            assert reduction.bounds
+            bounds = wrapped(reduction.bounds(bounds, size))
             x = self.make.convert(x, "i64") if register_for(bounds) == "i64" else x
-        return self.make.make("reduce", x.register, x, detail=(axis, _COMBINERS[op]), domain=domain, bounds=bounds)
+        return self.make.make("reduce", x.register, x, detail=(axis, reduction.combiner), domain=domain, bounds=bounds)
 
 
 def _axis(name: ir.Axis) -> int:
