@@ -27,6 +27,10 @@ class Target:
     def backends(self) -> tuple[Backend, ...]:
         return BACKENDS if self.vendor == "nvidia" else ("gluon",)
 
+    @property
+    def lane_bits(self) -> int:
+        return self.warp_size.bit_length() - 1
+
     def __str__(self) -> str:
         return self.name
 

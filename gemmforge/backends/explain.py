@@ -2,7 +2,7 @@
 
 from ..plan.candidates import kernel_spec
 from ..plan.epilogue.values import TensorChunk, Value
-from ..plan.kernel_spec import KernelSpec
+from ..plan.kernel_spec import FamilyParams, KernelSpec
 from ..plan.plan import Plan
 from ..recipe.model import Recipe
 
@@ -15,7 +15,7 @@ def explain(recipe: Recipe, plan: Plan) -> dict[str, list[str]]:
         "shapes": [_shape(recipe, output.name, str(output.dtype)) for output in recipe.outputs],
         "plan": _plan(spec),
         "loads": [_load(spec, value) for value in schedule.program.values if value.op == "read"],
-        "reductions": [_gathering(spec, value) for value in schedule.gatherings],
+        "reductions": [_reduction(spec, value) for value in schedule.reductions],
         "stores": [
             *(f"{_label(store.tensor)}: through shared memory, by {engine}" for store in schedule.staged_stores),
             *(
@@ -43,43 +43,45 @@ def _shape(recipe: Recipe, name: str, dtype: str) -> str:
     return f"{name}: {dtype}[{', '.join(sides)}]"
 
 
-def _plan(spec: KernelSpec) -> list[str]:
+def _plan(spec: KernelSpec[FamilyParams]) -> list[str]:
     plan, parts = spec.plan, spec.schedule.program.parts
-    facts = {
+    lines = {
         f"tiles of {plan.tile_m} x {plan.tile_n} x {plan.tile_k}, {plan.stages} stages, {plan.warps} warps each": True,
+        f"the mainloop is {spec.mainloop.description}": spec.mainloop.kind != "direct",
         f"the epilogue takes {plan.subtile_n} columns at a time": True,
         f"each tile multiplies by {parts} chunks of b": parts > 1,
-        "two teams take turns, so that epilogues hide behind MMAs": plan.consumers > 1,
-        "operands are swapped, so that b fills the instruction's rows": plan.swap_ab,
-        f"clusters of {plan.cluster_m} x {plan.cluster_n} blocks share loads": plan.cluster_m * plan.cluster_n > 1,
+        "ping-pong: one consumer's epilogue overlaps the other's mainloop": plan.consumers > 1,
+        "operands are swapped, so that b fills the MMA's rows": plan.swap_ab,
+        f"clusters of {plan.cluster_m} x {plan.cluster_n} CTAs multicast their loads": plan.cluster > 1,
         f"K may be split up to {spec.launch.most_splits} ways": spec.launch.most_splits > 1,
     }
-    return [fact for fact, holds in facts.items() if holds]
+    return [line for line, holds in lines.items() if holds]
 
 
-def _load(spec: KernelSpec, read: Value) -> str:
+def _load(spec: KernelSpec[FamilyParams], read: Value) -> str:
     schedule, label = spec.schedule, _label(read.detail)
     if read in schedule.staged_reads:
         return f"{label}: contiguous, prefetched by TMA"
     lanes = schedule.direct_reads[read]
+    ahead = ", once for each tile" if spec.reuses_preloads else ", one subtile ahead"
     how = {
         "uniform": f"uniform over {lanes.width} columns" if read.varies[1] else "uniform along n",
         "contiguous": f"contiguous, {lanes.width} at a time ({lanes.width * read.detail.dtype.storage_bytes} bytes)",
         "gather": "gather",
     }[lanes.kind]
-    return f"{label}: {how}{', one slice ahead' * (read in schedule.early_reads)}"
+    return f"{label}: {how}{ahead * (read in schedule.preloads)}"
 
 
-def _gathering(spec: KernelSpec, value: Value) -> str:
-    sharing = spec.schedule.sharing(value)
-    size = sharing.registers * sharing.lanes * sharing.warps
+def _reduction(spec: KernelSpec[FamilyParams], value: Value) -> str:
+    owners = spec.schedule.owners(value)
+    size = owners.registers * owners.lanes * owners.warps
     what = (
         f"split by {size}" if value.op == "member" else f"{value.detail[1]} over {size} along {'mn'[value.detail[0]]}"
     )
     steps = {
-        f"{sharing.registers} within a thread": sharing.registers,
-        f"{sharing.lanes} lanes by shuffles": sharing.lanes,
-        f"{sharing.warps} warps through shared memory": sharing.warps,
+        f"{owners.registers} within a thread": owners.registers,
+        f"{owners.lanes} lanes by shuffles": owners.lanes,
+        f"{owners.warps} warps through shared memory": owners.warps,
     }
     return f"{what}: {', then '.join(step for step, count in steps.items() if count > 1)}"
 

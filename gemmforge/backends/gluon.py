@@ -4,6 +4,9 @@ from collections.abc import Callable, Sequence
 
 from ..plan.arguments import KernelArgument
 from ..plan.epilogue.layout import Layout
+from ..plan.mainloop.operands import OperandTile
+from ..plan.mainloop.pretiled import TILE_ROWS, PretiledOrder
+from ..plan.shared_memory import SharedTiles
 
 # A storage format's name in a signature, and in the language.
 _TYPES = {
@@ -33,10 +36,31 @@ def linear_layout(layout: Layout, warps: int, warp_size: int) -> str:
     return f"gl.DistributedLinearLayout({bases}, [], {list(layout.shape)})"
 
 
-def swizzled_layout(vector: int, row_bytes: int, transposed: bool = False) -> str:
-    """Vectors of 16 bytes change places so that 8 rows, read together, meet every bank once."""
-    order = [0, 1] if transposed else [1, 0]
+def pretiled_layout(layout: Layout, order: PretiledOrder, warps: int) -> str:
+    """The same threads hold the same elements as in `layout`, but the tile is as a pre-tiled stage stores it."""
+    shape = [*order.stored_shape(*layout.shape)[:2], TILE_ROWS, order.width]
+    return f"gl.DistributedLinearLayout({', '.join(map(str, order.stored_bases(layout, warps)))}, [], {shape})"
+
+
+def ldmatrix_layout(tile: OperandTile) -> str:
+    """The order of a pre-tiled operand already avoids bank conflicts."""
+    return _swizzled_layout(tile.vector, 16 if tile.pretiled else tile.row_bytes, [1, 0])
+
+
+def k_major_layout(tile: OperandTile) -> str:
+    """With K contiguous, whichever way the operand is stored."""
+    return _swizzled_layout(tile.vector, tile.depth * tile.dtype.bits // 8, [1, 0] if tile.k_major else [0, 1])
+
+
+def _swizzled_layout(vector: int, row_bytes: int, order: list[int]) -> str:
+    """Vectors of 16 bytes are permuted so that 8 rows, read together, meet every bank once."""
     return f"gl.SwizzledSharedLayout({vector}, {max(1, 128 // row_bytes)}, {min(8, row_bytes // 16)}, {order})"
+
+
+def padded_layout(tile: OperandTile) -> str:
+    """TDM cannot swizzle, so each row is padded."""
+    padding = [[tile.shape[1], tile.vector * (1 if tile.k_major else 2)]]
+    return f"gl.PaddedSharedLayout.with_identity_for({padding}, {list(tile.shape)}, [1, 0])"
 
 
 def lane_ordered_layout(copy: Layout, vector: int) -> str:
@@ -48,7 +72,13 @@ def lane_ordered_layout(copy: Layout, vector: int) -> str:
     return f"gl.PaddedSharedLayout([[{64 * vector}, {2 * vector}]], {bases}, [], {list(copy.shape)})"
 
 
-def scale_blocks_layout(rows: int, cols: int) -> str:
+def tiles_layout(tiles: SharedTiles) -> str:
+    if tiles.swizzle is None:
+        return _scale_blocks_layout(*tiles.shape[1:])
+    return f"gl.NVMMASharedLayout({tiles.swizzle}, {tiles.bits}, {len(tiles.shape) - 1})"
+
+
+def _scale_blocks_layout(rows: int, cols: int) -> str:
     """What tcgen05.cp reads: blocks of 128 rows by 4 scales, in which rows 32 apart share a line of 16 bytes."""
     bases = [[0, 1], [0, 2], [32, 0], [64, 0], *([1 << bit, 0] for bit in range(5))]
     bases += [[0, 4 << bit] for bit in range((cols // 4).bit_length() - 1)]
@@ -62,15 +92,7 @@ def warp_bases(warps: tuple[int, int]) -> list[list[int]]:
     return [[0, 1 << bit] for bit in across] + [[1 << bit, 0] for bit in down]
 
 
-def inverse(order: Sequence[int]) -> list[int]:
-    return [order.index(place) for place in range(len(order))]
-
-
-def format_into(value: object, pattern: str) -> str:
-    return pattern % (value,)
-
-
-def shared_layout(argument: KernelArgument) -> str:
+def _map_layout(argument: KernelArgument) -> str:
     """Of the buffer that a tensor map copies to or from."""
     parameter = argument.parameters[0]
     return f"gl.NVMMASharedLayout({parameter.swizzle}, {8 * argument.item_bytes}, {len(parameter.block)})"
@@ -83,7 +105,7 @@ def signature(arguments: Sequence[KernelArgument]) -> list[tuple[str, str]]:
         for parameter in (parameter for parameter in argument.parameters if "." not in parameter.name):
             if parameter.kind == "tensor_map":
                 block = f"{_TYPES[argument.storage][0]}[{','.join(map(str, parameter.block))}]"
-                types.append((parameter.name, f'f"tensordesc<{block},{{{shared_layout(argument)}!r}}>"'))
+                types.append((parameter.name, f'f"tensordesc<{block},{{{_map_layout(argument)}!r}}>"'))
             elif parameter.kind == "pointer":
                 types.append((parameter.name, f'"*{_TYPES[argument.storage][0]}"'))
             else:
@@ -95,7 +117,7 @@ def divisibility(arguments: Sequence[KernelArgument]) -> dict[str, int]:
     """What the runtime guarantees of addresses, in bytes, and of strides, in elements."""
     known: dict[str, int] = {}
     for argument in arguments:
-        if argument.view and not argument.is_map:
+        if argument.view and argument.kind != "tensor_map":
             known |= dict.fromkeys(argument.names("pointer"), argument.view.align)
             known |= dict.fromkeys(argument.names("stride"), argument.view.align // argument.item_bytes)
     return {name: factor for name, factor in known.items() if factor > 1}
@@ -104,7 +126,7 @@ def divisibility(arguments: Sequence[KernelArgument]) -> dict[str, int]:
 FILTERS: dict[str, Callable[..., object]] = {
     function.__name__: function
     for function in (
-        *(gl_type, signature, divisibility, inverse, format_into),
-        *(linear_layout, shared_layout, swizzled_layout, lane_ordered_layout, scale_blocks_layout, warp_bases),
+        *(gl_type, signature, divisibility, warp_bases, linear_layout, pretiled_layout),
+        *(tiles_layout, ldmatrix_layout, k_major_layout, padded_layout, lane_ordered_layout),
     )
 }

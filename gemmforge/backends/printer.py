@@ -7,16 +7,17 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
-from fractions import Fraction
 
+from ..epilogue.fold import to_f32
 from ..epilogue.ir import in_order
+from ..plan.arguments import TmaCoordinate
 from ..plan.epilogue.values import ACCUMULATOR, Domain, OutputStore, Value
-from ..plan.kernel_spec import KernelSpec
-from .problem import spellings
+from ..plan.kernel_spec import FamilyParams, KernelSpec
 from .spellings import function_name, infix, takes_literals
 
-_LONGEST_INLINE = 56
-_LOCALS = ("acc", "parts", "early", "staged", "arguments", "expert", "m0", "n0", "m", "n", "_")
+_LONGEST_INLINE = 72
+_LONGEST_FACTOR = 12
+_LOCALS = ("acc", "parts", "preloaded", "staged", "arguments", "work", "_")
 
 
 @dataclass(frozen=True)
@@ -27,33 +28,33 @@ class Body:
     results: list[str]
 
 
-def domain_name(domain: Domain) -> str:
+def layout_name(domain: Domain) -> str:
     if domain == ACCUMULATOR:
-        return "EACH"
-    return "PER_" + "X".join(str(span).replace("/", "OVER") for span in domain)
+        return "ACC_LAYOUT"
+    return "LAYOUT_" + "X".join(str(span).replace("/", "OVER") for span in domain)
 
 
-def origin(first: str, span: Fraction) -> str:
-    """The first position of a slice in a domain, given its first row or column in the accumulator."""
-    if span == 1:
-        return first
-    return f"{first} // {span}" if span > 1 else f"{first} * {1 / span}"
+def coordinate(place: TmaCoordinate) -> str:
+    source = {"zero": "0", "batch": "work.batch", "m0": "work.m0", "n0": "work.n0"}.get(place.source, place.source)
+    if place.span == 1:
+        return source
+    return f"{source} // {place.span}" if place.span > 1 else f"{source} * {1 / place.span}"
 
 
-def early_reads(spec: KernelSpec, reserved: Set[str]) -> Body:
-    """Issues the reads that go ahead of their slice. Nothing touches what they give, so nothing waits for them."""
-    printer = _Printer(spec, reserved)
-    reads = spec.schedule.early_reads
+def preload(spec: KernelSpec[FamilyParams], reserved: Set[str]) -> Body:
+    """Issues the loads that go ahead of their subtile. They stay unconverted, so that nothing waits for them yet."""
+    printer = _EpiloguePrinter(spec, reserved)
+    reads = spec.schedule.preloads
     printer.define([index for read in reads for index in read.args])
     return Body(printer.lines, [printer.load(read) for read in reads])
 
 
-def epilogue(spec: KernelSpec, reserved: Set[str]) -> Body:
-    """Computes one slice and does its direct stores. Returns the values that are stored through staging buffers."""
+def epilogue(spec: KernelSpec[FamilyParams], reserved: Set[str]) -> Body:
+    """Computes one subtile and does its direct stores. Returns the values that are stored through shared memory."""
     schedule = spec.schedule
-    printer = _Printer(spec, reserved)
-    printer.given = {read: f"early[{i}]" for i, read in enumerate(schedule.early_reads)}
-    printer.given |= {read: f"staged[{i}]" for i, read in enumerate(schedule.staged_reads)}
+    printer = _EpiloguePrinter(spec, reserved)
+    printer.unpack("preloaded", schedule.preloads)
+    printer.unpack("staged", list(schedule.staged_reads))
     indices = [index for store in schedule.direct_stores for index in store.index]
     printer.define([*(store.value for store in schedule.program.stores), *indices])
     for store, width in schedule.direct_stores.items():
@@ -61,19 +62,26 @@ def epilogue(spec: KernelSpec, reserved: Set[str]) -> Body:
     return Body(printer.lines, [printer.text[store.value] for store in schedule.staged_stores])
 
 
-class _Printer:
-    def __init__(self, spec: KernelSpec, reserved: Set[str]) -> None:
+class _EpiloguePrinter:
+    def __init__(self, spec: KernelSpec[FamilyParams], reserved: Set[str]) -> None:
         self.schedule = spec.schedule
         self.arguments = spec.epilogue
-        self.expert = spellings(spec.recipe)["expert"]
         self.lines: list[str] = []
         self.text: dict[Value, str] = {}
         self.given: dict[Value, str] = {}
         self._compound: set[Value] = set()
-        self._taken = {*reserved, *_LOCALS, *dir(builtins), *keyword.kwlist, *(a.name for a in spec.arguments)}
+        self._taken = {*reserved, *_LOCALS, *dir(builtins), *keyword.kwlist}
         # Templates print some of these functions in loops, where `reserved` cannot see their names.
         self._taken |= {function_name(value.op) for value in self.schedule.program.values}
         self._numbers: Counter[str] = Counter()
+
+    def unpack(self, source: str, reads: list[Value]) -> None:
+        """Names the members of a tuple of reads that were made outside the function."""
+        names = {read: self._name(f"{read.detail.name}_stored") for read in reads}
+        if names:
+            self.given |= names
+            targets = ", ".join(names.values()) if len(names) > 1 else as_tuple(names.values())
+            self.lines.append(f"{targets} = {source}")
 
     def define(self, roots: list[Value]) -> None:
         order = in_order(roots)
@@ -84,12 +92,12 @@ class _Printer:
                 uses.update(value.args)
         for value in (value for value in order if value in live):
             text = self._expression(value)
-            request = self.schedule.program.names.get(value)
-            simple = value.is_constant or re.fullmatch(r"\w+(\[\d+\])?", text)
-            if (request and not value.is_constant and text != request) or (
+            wanted = self.schedule.program.names.get(value)
+            simple = value.is_constant or re.fullmatch(r"[\w.]+(\[\d+\])?", text)
+            if (wanted and not value.is_constant and text != wanted) or (
                 not simple and (uses[value] > 1 or len(text) > _LONGEST_INLINE)
             ):
-                name = self._name(request or _default_name(value))
+                name = self._name(wanted or _default_name(value))
                 self.lines.append(f"{name} = {text}")
                 text = name
             elif infix(value.op):
@@ -99,16 +107,16 @@ class _Printer:
     def load(self, read: Value) -> str:
         lanes = self.schedule.direct_reads[read]
         verb = "load_once" if lanes.kind == "uniform" and lanes.width > 1 else "load"
-        view = self.arguments.pointers[read.detail].name
+        view = f"arguments.{self.arguments.pointers[read.detail].name}"
         return f'{verb}({view}, {self._tuple(read.args)}, "{read.detail.storage}", {lanes.width})'
 
     def store(self, store: OutputStore, width: int) -> None:
-        view = self.arguments.pointers[store.tensor].name
+        view = f"arguments.{self.arguments.pointers[store.tensor].name}"
         index = [self.text[value] for value in store.index]
         if self.schedule.program.moves_rows:
             row = -1 if store.tensor.transposed else -2
-            index[row] = f"destination(arguments, expert, {index[row]})"
-        where = f"{view}, {as_tuple(index)}, {domain_name(store.domain)}"
+            index[row] = f"destination(arguments, work, {index[row]})"
+        where = f"{view}, {as_tuple(index)}, {layout_name(store.domain)}"
         self.lines.append(f'store({where}, {self.text[store.value]}, "{store.tensor.storage}", {width})')
 
     def _expression(self, value: Value) -> str:
@@ -118,13 +126,13 @@ class _Printer:
             case "acc":
                 return f"parts[{value.detail}]" if self.schedule.program.parts > 1 else "acc"
             case "number":
-                return self.arguments.numbers[value.detail].name
+                return f"arguments.{self.arguments.numbers[value.detail].name}"
             case "size":
-                return str(value.detail)
-            case "expert":
-                return self.expert
+                return f"arguments.{value.detail}"
+            case "batch":
+                return "work.batch"
             case "read":
-                return f'widen({self.given.get(value) or self.load(value)}, "{value.detail.storage}")'
+                return f'upcast({self.given.get(value) or self.load(value)}, "{value.detail.storage}")'
             case "rounded":
                 return f'rounded({self.text[value.args[0]]}, "{value.detail}")'
             case "position" | "in_bounds" | "reduce" | "broadcast" | "member" | "join":
@@ -136,19 +144,19 @@ class _Printer:
 
     def _structural(self, value: Value) -> str:
         assert value.domain
-        result = domain_name(value.domain)
+        result = layout_name(value.domain)
         if value.op in ("position", "in_bounds"):
-            first = origin(("m0", "n0")[value.detail], value.domain[value.detail])
+            first = coordinate(TmaCoordinate("n0" if value.detail else "m0", value.domain[value.detail]))
             if value.op == "in_bounds":
-                return f"is_real({result}, {value.detail}, {self.text[value.args[0]]} - {first})"
+                return f"in_bounds({result}, {value.detail}, {self.text[value.args[0]]} - {first})"
             return f"{('row_index', 'col_index')[value.detail]}({result}, {first})"
         source = value.args[0].domain or value.domain.scaled(1, len(value.args))
-        x, domains = self.text[value.args[0]], f"{domain_name(source)}, {result}"
+        x, domains = self.text[value.args[0]], f"{layout_name(source)}, {result}"
         match value.op:
             case "reduce":
                 return f'reduce({x}, "{value.detail[1]}", {domains}, {value.detail[0]})'
             case "broadcast":
-                return f"spread({x}, {domains}, {value.detail})"
+                return f"broadcast({x}, {domains}, {value.detail})"
             case "member":
                 return f"{'member' if value.register == 'f32' else 'integer_member'}({x}, {value.detail}, {domains})"
         return f"join{len(value.args)}({', '.join(self.text[arg] for arg in value.args)}, {domains})"
@@ -160,7 +168,7 @@ class _Printer:
         operands = []
         for arg in value.args:
             if plain and arg.is_constant and _is_ordinary(arg):
-                operands.append(repr(arg.detail))
+                operands.append(_factor(arg.detail) if (value.op, arg.register) == ("mul", "f32") else repr(arg.detail))
             else:
                 operands.append(f"({self.text[arg]})" if infix(value.op) and arg in self._compound else self.text[arg])
         return operands
@@ -168,8 +176,8 @@ class _Printer:
     def _tuple(self, values: Iterable[Value]) -> str:
         return as_tuple([self.text[value] for value in values])
 
-    def _name(self, request: str) -> str:
-        stem = re.sub(r"[^A-Za-z0-9_]", "x", request)[:32].lstrip("_") or "t"
+    def _name(self, wanted: str) -> str:
+        stem = re.sub(r"[^A-Za-z0-9_]", "x", wanted)[:32].lstrip("_") or "t"
         # Constants are in capitals, and a single l, I or O reads as a digit.
         name = stem = f"{stem}_value" if not stem[0].islower() or stem == "l" else stem
         name = stem = f"t{stem}" if stem[0].isdigit() else stem
@@ -186,13 +194,22 @@ def as_tuple(items: Iterable[object]) -> str:
 
 
 def _default_name(value: Value) -> str:
-    return ("row", "col")[value.detail] if value.op == "position" else "real" if value.op == "in_bounds" else "t"
+    return ("row", "col")[value.detail] if value.op == "position" else "inside" if value.op == "in_bounds" else "t"
 
 
 def _is_ordinary(constant: Value) -> bool:
     if constant.register == "f32":
         return bool(constant.detail == 0 or 2.0**-126 <= abs(constant.detail) < math.inf)
     return constant.register != "bool" and abs(constant.detail) < 2**31
+
+
+def _factor(number: float) -> str:
+    """A division by a constant has become a multiplication, which reads better as `(1 / 448)` than as its digits."""
+    if len(repr(number)) > _LONGEST_FACTOR:
+        divisor = f"{1 / number:.6g}"
+        if to_f32(1 / float(divisor)) == to_f32(number):
+            return f"(1 / {divisor})"
+    return repr(number)
 
 
 def _literal(number: bool | int | float) -> str:

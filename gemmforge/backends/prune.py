@@ -15,7 +15,7 @@ class _Statement:
     defines: set[str]
 
 
-def prune(source: str, roots: Iterable[str], width: int) -> str:
+def prune(source: str, roots: Iterable[str]) -> str:
     """Keeps the top-level statements that the roots need, with their comments and section headings."""
     statements = _statements(source)
     by_name = {name: statement for statement in statements for name in statement.defines}
@@ -27,21 +27,17 @@ def prune(source: str, roots: Iterable[str], width: int) -> str:
             used.add(name)
             pending.extend(_uses(by_name[name].node))
     pieces: list[str] = []
-    heading, previous = "", None
+    heading = ""
     for statement in statements:
         if statement.defines and not statement.defines & used:
             continue
-        spaced = any(isinstance(node, ast.FunctionDef | ast.ClassDef) for node in (statement.node, previous))
-        gap = "\n\n" if spaced else "\n" * (isinstance(previous, ast.Expr) or statement.text.startswith("#"))
+        gap = "\n" * statement.text.startswith("#")
         if statement.heading != heading:
             heading, gap = statement.heading, f"\n\n{statement.heading}\n\n"
         if isinstance(statement.node, ast.ImportFrom):
             statement.node.names = [alias for alias in statement.node.names if (alias.asname or alias.name) in used]
             statement.text = ast.unparse(statement.node)
-            if len(statement.text) > width:  # only brackets let a line be broken
-                statement.text = statement.text.replace(" import ", " import (") + ")"
         pieces.append(f"{gap if pieces else ''}{statement.text}\n")
-        previous = statement.node
     return "".join(pieces)
 
 

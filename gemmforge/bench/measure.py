@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..build.store import Built
-from ..plan.problem import work_of
+from ..plan.scheduler import work_of
 from ..recipe.model import Recipe, Size
 from ..recipe.serial import fingerprint
 from ..runtime.function import Function

@@ -121,5 +121,6 @@ def _recall(recipe: Recipe, page: IndexPage, store: Store) -> list[Built]:
 def _with_tuning(part: _BackendBuild) -> Iterable[Built]:
     """Each distinct kernel, with its entries."""
     for built in {built.plan: built for built in part.kernels}.values():
-        ranks = tuple(rank for rank, entry in enumerate(part.tuned) if entry.plan == built.plan)
+        same = (built.plan, dataclasses.replace(built.plan, may_spill=False))
+        ranks = tuple(rank for rank, entry in enumerate(part.tuned) if entry.plan in same)
         yield dataclasses.replace(built, tuned=tuple(part.tuned[rank] for rank in ranks), ranks=ranks)

@@ -110,6 +110,7 @@ class _Pipeline:
         sharers = self.waiting.setdefault((this.chain.recipe.name, this.key), [])
         sharers.append(this)
         if len(sharers) == 1:
+            this = dataclasses.replace(this, source=this.source.formatted())
             self.pool = self.pool or self.stack.enter_context(self._executor())
             version = toolchain.version_for(this.plan)
             job = CompileJob(

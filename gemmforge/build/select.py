@@ -1,7 +1,7 @@
 """Which of a recipe's targets and backends to build. One that the user named must build; others may be left out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, Literal, Protocol, TypeVar
 
 from ..errors import RecipeError, Unsupported, suggest
@@ -54,13 +54,17 @@ def backend_named(spelling: str) -> Backend:
 
 
 def chains_of(recipe: Recipe, target: Target, backend: Backend) -> Planned:
-    """The planner's fallback chains, then one for each tuned plan."""
+    """The planner's fallback chains, then one for each tuned plan.
+
+    A table outlives the templates and compilers that it was tuned with. If those now spill, its plan is still built.
+    """
     from ..plan import candidates  # not needed when nothing has changed
 
     chains = candidates.fallback_chains(recipe, target, backend)
     tuning = read_tuning(recipe, target, candidates.admit)
     tuned = dict.fromkeys(entry.plan for entry in tuning.entries if entry.plan.backend == backend)
-    return Planned([*chains, *((plan,) for plan in tuned)], list(tuning.notes))
+    spilling = (tuple(dict.fromkeys((plan, replace(plan, may_spill=True)))) for plan in tuned)
+    return Planned([*chains, *spilling], list(tuning.notes))
 
 
 def servable(recipe: Recipe, target: Target, backend: Backend) -> Planned:

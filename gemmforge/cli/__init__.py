@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from .. import __version__
 from ..errors import BuildError, RecipeError
 
 VERBS = ("new", "check", "explain", "doctor", "render", "build", "verify", "bench", "tune", "wheel")
@@ -36,7 +37,7 @@ class _Verbs(click.Group):
 
 
 @click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
-@click.version_option(package_name="gemmforge-kernels")
+@click.version_option(__version__)
 def main() -> None:
     """Build fused GEMM kernels from YAML recipes.
 

@@ -31,7 +31,7 @@ def render(request: Request) -> None:
                 labels[plan.label] += 1
                 number = f"_{labels[plan.label]}" if labels[plan.label] > 1 else ""
                 path = folder / f"{target}_{backend}_{plan.label}{number}.py"
-                texts[path] = backends.render(selection.recipe, plan).text
+                texts[path] = backends.render(selection.recipe, plan).formatted().text
                 kernels.append({**names, "plan": plan.label, "source": str(path)})
 
     for path, text in texts.items():

@@ -47,7 +47,7 @@ class ReferenceCall:
         self.size = Size(rows, b.rows if b else 0, b.depth if b else 0, experts)
 
     @property
-    def stacked(self) -> bool:
+    def stacks_outputs(self) -> bool:
         """Whether outputs have a first dimension of experts."""
         return self.recipe.stacks_outputs
 
@@ -58,11 +58,11 @@ class ReferenceCall:
 
     def output_shape(self, output: Output) -> tuple[int, int, int]:
         """(Experts or 1, rows, columns). Columns count values, not bytes."""
-        return self.size.e if self.stacked else 1, *self.counts(self.recipe.program.results[output.name].shape)
+        return self.size.e if self.stacks_outputs else 1, *self.counts(self.recipe.program.results[output.name].shape)
 
     def place(self, shape: Shape, part: ProductPart) -> tuple[int, slice]:
         """The index of a part in a tensor of `output_shape`."""
-        return part.expert if self.stacked else 0, part.rows_of(shape.rows or Extent())
+        return part.expert if self.stacks_outputs else 0, part.rows_of(shape.rows or Extent())
 
     @cached_property
     def products(self) -> list[ProductPart]:

@@ -10,23 +10,22 @@ from ..recipe.model import Recipe, Size
 from ..runtime.dispatch import geometry
 from ..targets import Backend, Target
 from .epilogue.lower import lower
-from .families import family_of
-from .kernel_spec import InfeasiblePlanError, KernelSpec
+from .families import planner_of
+from .kernel_spec import FamilyParams, InfeasiblePlanError, KernelSpec
 from .plan import Plan
-from .problem import work_of
+from .scheduler import work_of
 
 _ALTERNATIVES = 3
 _GROUP_SIZES = (2, 4, 8, 16, *range(32, 257, 32))
-_SHARED_BYTES_PER_BLOCK = 1024  # what the driver keeps for itself
+_SHARED_BYTES_PER_CTA = 1024  # what the driver keeps for itself
 # Compile time grows faster than the code: an epilogue of 70,000 instructions takes minutes.
 _MOST_UNROLLED = 20_000
 
 
 def fallback_chains(recipe: Recipe, target: Target, backend: Backend) -> list[tuple[Plan, ...]]:
-    """One binary a chain: the first of its plans that passes the gates."""
-    family = family_of(target)
-    roles = family.roles(recipe, target, backend)
-    chains = [tuple(islice(_compact(recipe, _fitted(recipe, role)), _ALTERNATIVES)) for role in roles]
+    """One chain for each binary, which is built from the first of its plans that passes the gates."""
+    defaults = planner_of(target, backend).default_shapes(recipe, target)
+    chains = [tuple(islice(_compact(recipe, _fitted(recipe, shapes)), _ALTERNATIVES)) for shapes in defaults]
     if not any(chains):
         chains = [tuple(_every_plan(recipe, target, backend)[:_ALTERNATIVES])]
     distinct = {chain[0]: chain for chain in chains if chain}
@@ -35,7 +34,7 @@ def fallback_chains(recipe: Recipe, target: Target, backend: Backend) -> list[tu
 
 def require(recipe: Recipe, target: Target, backend: Backend) -> None:
     """Raises Unsupported where `fallback_chains` would, at a fraction of its cost."""
-    if not any(_fitted(recipe, family_of(target).shapes(recipe, target, backend))):
+    if not any(_fitted(recipe, planner_of(target, backend).all_shapes(recipe, target))):
         raise _refusal(recipe, target, backend)
 
 
@@ -46,11 +45,11 @@ def candidates(recipe: Recipe, target: Target, backend: Backend, size: Size) -> 
 
 def estimated_nanoseconds(recipe: Recipe, plan: Plan, size: Size) -> float:
     launch, target = kernel_spec(recipe, plan).launch, plan.target
-    blocks = 2 if 2 * (launch.shared_bytes + _SHARED_BYTES_PER_BLOCK) <= target.shared_bytes else 1
+    ctas_per_sm = 2 if 2 * (launch.shared_bytes + _SHARED_BYTES_PER_CTA) <= target.shared_bytes else 1
 
     def resident(cluster: int) -> int:
-        # Clusters past two strand some processors, since one cluster cannot span two groups of them.
-        return blocks * (target.sms if cluster <= 2 else target.sms * 10 // 11) // cluster
+        # Clusters of more than two leave some SMs idle, since a cluster cannot span two GPCs.
+        return ctas_per_sm * (target.sms if cluster <= 2 else target.sms * 10 // 11) // cluster
 
     return geometry(launch, work_of(recipe, size), resident).nanoseconds
 
@@ -59,9 +58,9 @@ def admit(recipe: Recipe, plan: Plan) -> None:
     kernel_spec(recipe, plan)
 
 
-def kernel_spec(recipe: Recipe, plan: Plan) -> KernelSpec:
+def kernel_spec(recipe: Recipe, plan: Plan) -> KernelSpec[FamilyParams]:
     try:
-        return family_of(plan.target).kernel_spec(recipe, plan)
+        return planner_of(plan.target, plan.backend).kernel_spec(recipe, plan)
     except InfeasiblePlanError as error:
         problem = f"the plan {plan.label} cannot serve this recipe: {error}"
         raise Unsupported(recipe.position(""), problem, "Pin another plan, or tune again.") from None
@@ -70,7 +69,7 @@ def kernel_spec(recipe: Recipe, plan: Plan) -> KernelSpec:
 def _fitted(recipe: Recipe, shapes: Iterable[Plan]) -> Iterator[Plan]:
     for shape in shapes:
         try:
-            yield family_of(shape.target).fit(recipe, shape)
+            yield planner_of(shape.target, shape.backend).fit(recipe, shape)
         except InfeasiblePlanError:
             continue
 
@@ -81,7 +80,7 @@ def _compact(recipe: Recipe, plans: Iterable[Plan]) -> Iterator[Plan]:
 
 def _every_plan(recipe: Recipe, target: Target, backend: Backend) -> list[Plan]:
     """Where the epilogue is too long in every tile, the tile in which it is shortest."""
-    plans = list(dict.fromkeys(_fitted(recipe, family_of(target).shapes(recipe, target, backend))))
+    plans = list(dict.fromkeys(_fitted(recipe, planner_of(target, backend).all_shapes(recipe, target))))
     if not plans:
         raise _refusal(recipe, target, backend)
     return list(_compact(recipe, plans)) or [
@@ -102,9 +101,8 @@ def _last_resorts(recipe: Recipe, plan: Plan) -> list[Plan]:
 
 def _refusal(recipe: Recipe, target: Target, backend: Backend) -> Unsupported:
     """Blames the first group that no tile holds, together with those before it."""
-    family = family_of(target)
     program = lower(recipe, target)
-    shapes = list(family.shapes(recipe, target, backend))
+    shapes = list(planner_of(target, backend).all_shapes(recipe, target))
     widest = (max(shape.tile_m for shape in shapes if not shape.swap_ab), 256 // program.parts)
     odd_before = False
     for domain, node in program.origins.items():

@@ -1,18 +1,23 @@
-"""All that is decided about a kernel before it is printed, and the seam at which a family of chips plugs in."""
+"""All that is decided about a kernel before it is printed, and the seam at which a family's planners plug in."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, Protocol
+from functools import cached_property, lru_cache
+from typing import Generic, TypeVar
 
 from ..recipe.model import Recipe
-from ..runtime.launch import Launch
-from ..targets import Backend, Target
-from .arguments import EpilogueArguments, KernelArgument
+from ..runtime.launch import Cost, Launch
+from ..targets import Target
+from .arguments import KernelArgument
+from .epilogue.arguments import EpilogueArguments
 from .epilogue.layout import Layout, NoLayoutError
 from .epilogue.lower import TileProgram
 from .epilogue.schedule import Schedule
+from .mainloop import Mainloop
 from .plan import Plan
+from .scheduler import Scheduler
+from .shared_memory import Barriers, SharedRegion, SharedTiles
 
 
 class InfeasiblePlanError(Exception):
@@ -20,68 +25,170 @@ class InfeasiblePlanError(Exception):
 
 
 @dataclass(frozen=True)
-class KernelSpec:
+class WarpRole:
+    name: str
+    warps: int
+    does: str
+    registers: int = 0  # of each thread, after setmaxnreg; 0 if the kernel does not set it
+
+
+@dataclass(frozen=True)
+class FamilyParams:
+    """What one family's templates need. Each family extends it."""
+
+
+Params = TypeVar("Params", bound=FamilyParams, covariant=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelSpec(Generic[Params]):
     recipe: Recipe
     plan: Plan
-    schedule: Schedule
-    skeleton: str  # the template's name, in the backend's folder
-    facts: Any  # what that template alone needs
-    operands: tuple[KernelArgument, ...]  # the arguments of the main loop and the scheduler
+    template: str
+    scheduler: Scheduler
+    mainloop: Mainloop
+    schedule: Schedule  # of the epilogue
+    params: Params
+    operands: tuple[KernelArgument, ...]  # what the mainloop reads
     epilogue: EpilogueArguments
-    launch: Launch
+    roles: tuple[WarpRole, ...]  # in the order of their warps
+    shared_bytes: int
+    cost: Cost
     instructions: tuple[str, ...]  # patterns that the machine code must hold
+    pdl: bool = False
+    barriers: tuple[Barriers, ...] = ()
+    regions: tuple[SharedRegion, ...] = ()  # in CuTeDSL
+    tiles: tuple[SharedTiles, ...] = ()  # in Gluon
+    unmasked_interior: bool = False  # tiles that touch no edge get a copy of the epilogue without masks
 
     @property
     def arguments(self) -> list[KernelArgument]:
-        return [*self.operands, *self.epilogue.all]
+        return list(dict.fromkeys([*self.operands, *self.scheduler.arguments, *self.epilogue.all]))
+
+    @cached_property
+    def launch(self) -> Launch:
+        plan, arguments = self.plan, self.arguments
+        return Launch(
+            views=tuple(argument.view for argument in arguments if argument.view),
+            parameters=tuple(parameter for argument in arguments for parameter in argument.parameters),
+            tile=(plan.tile_m, plan.tile_n, plan.tile_k),
+            cluster=(plan.cluster_m, plan.cluster_n),
+            persistent=self.scheduler.distribution.persistent,
+            most_splits=self.scheduler.most_splits,
+            pdl=self.pdl,
+            cost=self.cost,
+            threads=plan.target.warp_size * sum(role.warps for role in self.roles),
+            shared_bytes=self.shared_bytes,
+        )
 
     @property
     def part_n(self) -> int:
         return self.plan.tile_n // self.schedule.program.parts
 
     @property
+    def subtiles(self) -> int:
+        return self.plan.subtiles(self.schedule.program.parts)
+
+    @property
+    def reuses_preloads(self) -> bool:
+        """Subtiles along m all read the same column inputs. Loading them again would keep their addresses live."""
+        return bool(self.plan.subtile_m) and not any(read.varies[0] for read in self.schedule.preloads)
+
+    @property
     def unrolled_instructions(self) -> int:
-        """An estimate of the epilogue's length in instructions, since every slice is unrolled."""
-        return self.schedule.issue_slots * self.plan.subtiles(self.schedule.program.parts)
+        """An estimate of the epilogue's length, since every subtile is unrolled."""
+        return self.schedule.issue_slots * self.subtiles
+
+    @property
+    def tensor_maps(self) -> list[KernelArgument]:
+        return [argument for argument in self.arguments if argument.kind == "tensor_map"]
+
+    @property
+    def item_bytes(self) -> dict[str, int]:
+        """Of each storage format that threads address."""
+        return {argument.storage: argument.item_bytes for argument in self._addressed}
+
+    @property
+    def loaded_formats(self) -> list[str]:
+        """Those that threads convert from, apart from the operands' own."""
+        views = [(argument.view, argument.storage) for argument in self._addressed if argument.view]
+        return self._with_rounded(storage for view, storage in views if not (view.written or view.tensor in ("a", "b")))
+
+    @property
+    def stored_formats(self) -> list[str]:
+        return self._with_rounded(store.tensor.storage for store in self.schedule.program.stores)
+
+    @property
+    def _addressed(self) -> list[KernelArgument]:
+        operands = [argument for argument in self.operands if argument.kind != "tensor_map"]
+        return [argument for argument in (*operands, *self.scheduler.arguments, *self.epilogue.all) if argument.view]
+
+    def _with_rounded(self, formats: Iterable[str]) -> list[str]:
+        return sorted({*formats, *(value.detail for value in self.schedule.program.values if value.op == "rounded")})
+
+
+class Planner(ABC):
+    """Plans one family's kernels in one DSL. Each method may raise Unsupported.
+
+    A shape is a plan whose stages, subtiles and buffers are still open.
+    """
+
+    @abstractmethod
+    def default_shapes(self, recipe: Recipe, target: Target) -> Iterable[Iterable[Plan]]:
+        """For each binary that an untuned recipe gets, shapes in order of preference."""
+
+    @abstractmethod
+    def all_shapes(self, recipe: Recipe, target: Target) -> Iterable[Plan]:
+        """Every shape that is worth tuning over, or that some group size needs."""
+
+    @abstractmethod
+    def fit(self, recipe: Recipe, shape: Plan) -> Plan:
+        """Settles what the shape leaves open. Raises InfeasiblePlanError."""
+
+    @abstractmethod
+    def kernel_spec(self, recipe: Recipe, plan: Plan) -> KernelSpec[FamilyParams]:
+        """Raises InfeasiblePlanError."""
 
 
 def enforce(rules: Mapping[str, bool]) -> None:
-    """Each rule says what is wrong where it does not hold."""
+    """Each rule's key says what is wrong where it does not hold."""
     for problem, holds in rules.items():
         if not holds:
             raise InfeasiblePlanError(problem)
 
 
+def basic_rules(plan: Plan) -> dict[str, bool]:
+    sizes = (plan.tile_m, plan.tile_n, plan.tile_k, plan.subtile_n, plan.group_m, plan.cluster_m, plan.cluster_n)
+    return {"sizes and counts must be positive": min(sizes) > 0 and min(plan.buffers, plan.prefetch) >= 0}
+
+
+def single_consumer_rules(plan: Plan) -> dict[str, bool]:
+    """For the kernels that have none of Hopper's variations."""
+    return basic_rules(plan) | {
+        "it needs one consumer of 4 or 8 warps": plan.warps in (4, 8) and plan.consumers == 1,
+        "it cannot swap operands, split K or use clusters": not (plan.swap_ab or plan.split_k) and plan.cluster == 1,
+        "its subtiles must hold all the rows of a tile": plan.subtile_m == 0,
+    }
+
+
+def enforce_stages(plan: Plan, most: int, shared_bytes: int) -> None:
+    limit = plan.target.shared_bytes
+    problem = f"it needs 2 to {most} stages within {limit} bytes of shared memory, not {plan.stages} in {shared_bytes}"
+    enforce({problem: 2 <= plan.stages <= most and shared_bytes <= limit})
+
+
 @lru_cache(maxsize=1024)
-def scheduled(
-    program: TileProgram, layout: Layout, warp_size: int, *, reads: bool = False, stores: bool = False, early: int = 32
+def schedule_of(
+    program: TileProgram,
+    layout: Layout,
+    warp_size: int,
+    *,
+    reads: bool = False,
+    stores: bool = False,
+    preload: int = 32,
 ) -> Schedule:
-    """`reads` and `stores` may pass through shared memory, and `early` registers may hold reads issued ahead."""
+    """`reads` and `stores` may pass through shared memory, and `preload` registers may hold reads issued ahead."""
     try:
-        return Schedule(program, layout, warp_size, stage_reads=reads, stage_stores=stores, early_registers=early)
+        return Schedule(program, layout, warp_size, stage_reads=reads, stage_stores=stores, preload_registers=preload)
     except NoLayoutError:
         raise InfeasiblePlanError("its tile does not hold whole groups") from None
-
-
-def launch_of(arguments: Sequence[KernelArgument], plan: Plan, **fields: Any) -> Launch:
-    views = tuple(argument.view for argument in arguments if argument.view)
-    parameters = tuple(parameter for argument in arguments for parameter in argument.parameters)
-    return Launch(
-        views, parameters, (plan.tile_m, plan.tile_n, plan.tile_k), (plan.cluster_m, plan.cluster_n), **fields
-    )
-
-
-class Family(Protocol):
-    """A module of `plan.families`, named as in `targets.Family`. Each function may raise Unsupported."""
-
-    def roles(self, recipe: Recipe, target: Target, backend: Backend) -> Iterable[Iterable[Plan]]:
-        """The binaries that an untuned recipe gets. For each, tile shapes in order of preference."""
-
-    def shapes(self, recipe: Recipe, target: Target, backend: Backend) -> Iterable[Plan]:
-        """Every tile shape that is worth tuning over, or that some group size needs."""
-
-    def fit(self, recipe: Recipe, shape: Plan) -> Plan:
-        """The shape, with stages and slices that suit the recipe and the chip. Raises InfeasiblePlanError."""
-
-    def kernel_spec(self, recipe: Recipe, plan: Plan) -> KernelSpec:
-        """Raises InfeasiblePlanError."""

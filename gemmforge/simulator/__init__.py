@@ -24,7 +24,7 @@ def simulated_function(recipe: Recipe, plans: Target | Plan | Sequence[Plan]) ->
     plans = [plans] if isinstance(plans, Plan) else plans
     if any(plan.backend != "gluon" for plan in plans):
         raise ValueError("only Gluon kernels can be simulated")
-    sources = [(plan, render(recipe, plan)) for plan in plans]
+    sources = [(plan, render(recipe, plan).formatted()) for plan in plans]
     binaries = [
         Binary(source.launch, plan.target.name, "gluon", source.text.encode(), label=plan.label)
         for plan, source in sources

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
-from ..plan.problem import work_of
+from ..plan.scheduler import work_of
 from ..plan.tables import AXES, Entry, Range
 from ..recipe.model import Size
 from ..runtime.dispatch import geometry

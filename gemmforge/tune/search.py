@@ -7,7 +7,7 @@ from ..build.builder import build_plans
 from ..build.options import Options
 from ..build.store import Built, Failed
 from ..plan.plan import Plan
-from ..plan.problem import work_of
+from ..plan.scheduler import work_of
 from ..recipe.model import Recipe, Size
 from ..runtime.dispatch import geometry
 from ..runtime.integers import ceil_div

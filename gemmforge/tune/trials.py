@@ -10,7 +10,7 @@ from ..bench.product import product_of
 from ..bench.results import BARE
 from ..bench.timing import Method, race
 from ..build.store import Built
-from ..plan.problem import work_of
+from ..plan.scheduler import work_of
 from ..recipe.model import Size
 from ..verify import Checker
 from ..verify.worker import Step, describe_error

@@ -22,7 +22,7 @@ class Bounds:
     """Its tensors are [batches or experts, the problem's rows, columns]. Rows that no expert owns stay unbounded."""
 
     def __init__(self, call: ReferenceCall, output: Output) -> None:
-        self.output, self.stacked, self.destinations = output, call.stacked, call.destinations()
+        self.output, self.stacks_outputs, self.destinations = output, call.stacks_outputs, call.destinations()
         shape, floating = call.output_shape(output), output.dtype.kind == "float"
         # The ends are values of the output's dtype, so f32 holds them.
         ends = torch.float32 if floating else torch.int64
@@ -68,7 +68,7 @@ class Bounds:
         problem = f"{count:,} of {self.elements:,} elements are wrong"
         problem += f", {unwritten:,} of them never written" * bool(unwritten)
         problem += f", {nans - unwritten:,} of them NaN" * (nans > unwritten)
-        axes = {"experts": experts} if self.stacked else {}
+        axes = {"experts": experts} if self.stacks_outputs else {}
         axes |= {"rows" if self.destinations is None else "rows of the problem": rows, "columns": cols}
         where = [f"{name}: {pattern(hit.nonzero().flatten().tolist(), len(hit))}" for name, hit in axes.items()]
         return problem, (*where, *examples)
@@ -82,7 +82,7 @@ class Bounds:
         for flat in dict.fromkeys([*wrong.flatten().nonzero()[: _EXAMPLES - 1, 0].tolist(), worst]):
             expert, rest = divmod(flat, wrong.shape[1] * wrong.shape[2])
             at = (expert, *divmod(rest, wrong.shape[2]))
-            index = [expert] * self.stacked + [block.start + at[1], at[2]]
+            index = [expert] * self.stacks_outputs + [block.start + at[1], at[2]]
             low, high = _number(lo[at]), _number(hi[at])
             wanted = low if low == high else f"within [{low}, {high}]"
             lines.append(f"{index} is {_number(values[at])}, must be {wanted}" + " (the worst)" * (flat == worst))

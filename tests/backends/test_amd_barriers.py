@@ -1,4 +1,4 @@
-"""The simulator runs a block's waves as one, so only the machine code shows that they keep in step around the ring."""
+"""The simulator runs a CTA's wavefronts as one, so only the machine code shows that the mainloop synchronises them."""
 
 import multiprocessing
 import re
@@ -22,7 +22,7 @@ EVENTS = {
 }
 
 
-def main_loop(assembly):
+def mainloop(assembly):
     """The instructions of the shortest loop that multiplies."""
     loops = re.findall(r"(?ms)^(?=(\.LBB\w+):(.*?)^\ts_cbranch\w+ \1$)", assembly)
     body = min((body for _, body in loops if re.search("v_mfma|v_wmma", body)), key=len)
@@ -44,7 +44,7 @@ def test_no_wave_reads_or_refills_a_stage_too_early(target, through_registers, t
     source, path = render(recipe_named("matmul_nt_bf16"), plan), tmp_path / "kernel.py"
     path.write_text(source.text)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:  # a compiler may abort its process
-        loop = main_loop(pool.submit(compile_source, path, source, plan).result().assembly)
+        loop = mainloop(pool.submit(compile_source, path, source, plan).result().assembly)
 
     assert keeps_in_step(loop, through_registers)
     for needed in ["barrier", "drained", *["landed"] * (not through_registers)]:

@@ -34,7 +34,7 @@ def sections(recipe, **changes):
 )
 def test_loads(shape, read, how):
     [line] = sections(inline(f"out = acc + {read}", inputs={"x": tensor("f32", *shape)}))["loads"]
-    assert line.removesuffix(", one slice ahead") == f"x: {how}"
+    assert line.removesuffix(", one subtile ahead") == f"x: {how}"
 
 
 @pytest.mark.parametrize(
@@ -61,4 +61,6 @@ def test_shapes_stores_and_the_plan():
     assert found["shapes"] == ["out: bf16[M, N/2]", "peak: f32[M, ceil(N/2/16)]"]
     assert found["stores"] == ["out: through shared memory, by TMA", "peak: from registers, 1 at a time"]
     assert found["plan"][0] == "tiles of 128 x 128 x 64, 3 stages, 8 warps each"
-    assert {"each tile multiplies by 2 chunks of b", "clusters of 2 x 1 blocks share loads"} <= set(found["plan"])
+    assert {"each tile multiplies by 2 chunks of b", "clusters of 2 x 1 CTAs multicast their loads"} <= set(
+        found["plan"]
+    )

@@ -9,18 +9,19 @@ from pathlib import Path
 import pytest
 
 from gemmforge.backends.render import render
-from gemmforge.errors import RecipeError, Unsupported
+from gemmforge.errors import RecipeError
 from gemmforge.paths import PACKAGE
 from gemmforge.plan.candidates import fallback_chains
 from gemmforge.recipe.load import find_recipe_files, load_recipes
 from gemmforge.targets import BACKENDS, TARGETS
 from tests.support.handwritten import catalogue
 from tests.support.inline import group, inline, tensor
+from tests.support.refusals import is_known_refusal
 
 HOPPER = TARGETS["sm_90a"]
 FAMILIES = {target.family: target for target in TARGETS.values()}
 PLACES = [(target, backend) for target in FAMILIES.values() for backend in target.backends]
-each_skeleton = pytest.mark.parametrize(("target", "backend"), PLACES, ids=str)
+each_template = pytest.mark.parametrize(("target", "backend"), PLACES, ids=str)
 
 
 def sources(target, backend):
@@ -28,15 +29,13 @@ def sources(target, backend):
     samples = find_recipe_files([Path(__file__).parents[1] / "recipes" / "good"])
     recipes = [*catalogue(), *(recipe for path in samples for recipe in load_recipes(path))]
     for turn, recipe in enumerate(recipes if target == HOPPER else recipes[PLACES.index((target, backend)) % 3 :: 3]):
-        try:
-            chains = fallback_chains(recipe, target, backend)
-        except Unsupported:
-            assert recipe.b.dtype.bits < 16 or recipe.b.transform != "none" or recipe.problem != "dense"
+        if is_known_refusal(recipe, target, backend):
             continue
-        yield f"{recipe.name}_{turn}", render(recipe, chains[turn % len(chains)][0]).text
+        chains = fallback_chains(recipe, target, backend)
+        yield f"{recipe.name}_{turn}", render(recipe, chains[turn % len(chains)][0]).formatted().text
 
 
-@each_skeleton
+@each_template
 def test_it_passes_the_linter_and_names_no_path_or_time(target, backend, tmp_path):
     for name, text in sources(target, backend):
         assert str(PACKAGE.parent) not in text
@@ -58,10 +57,10 @@ def using(value="value", vector="vector", number="number", result="result", doc=
     )
 
 
-def skeleton_of(text):
+def structure_of(text):
     """The module with each name replaced by the order in which its scope first binds it.
 
-    Two modules have the same skeleton only if no name in one hides, or overwrites, what is distinct in the other.
+    Two modules have the same structure only if no name in one hides, or overwrites, what is distinct in the other.
     """
     module = ast.parse(text)
     for function in (node for node in module.body if isinstance(node, ast.FunctionDef)):
@@ -74,6 +73,16 @@ def skeleton_of(text):
                 node.arg = order[node.arg]
             elif isinstance(node, ast.Name):
                 node.id = order.get(node.id, node.id)
+    # The epilogue's arguments are also the fields of a named tuple, and some of them those of its buffers.
+    [arguments] = [node for node in module.body if getattr(node, "name", "") == "EpilogueArguments"]
+    fields = {field.target.id: f"field{place}" for place, field in enumerate(arguments.body)}
+    for node in ast.walk(module):
+        if isinstance(node, ast.Attribute):
+            node.attr = fields.get(node.attr, node.attr)
+        elif isinstance(node, ast.keyword):
+            node.arg = fields.get(node.arg, node.arg)
+        elif isinstance(node, ast.AnnAssign):
+            node.target.id = fields.get(node.target.id, node.target.id)
     # Gluon's tables of parameters hold names as text.
     return [ast.dump(node) for node in module.body if not isinstance(getattr(node, "value", None), ast.Dict)]
 
@@ -83,7 +92,7 @@ def test_users_names_never_collide_with_generated_code(backend):
     """Each name that the generated code uses is given to a value, an input or an output. The program stays the same."""
     plan = fallback_chains(using(), HOPPER, backend)[0][0]
     plain = render(using(), plan)
-    wanted, tree = skeleton_of(plain.text), ast.parse(plain.text)
+    wanted, tree = structure_of(plain.text), ast.parse(plain.text)
     [epilogue] = [node for node in tree.body if getattr(node, "name", "") == "epilogue"]
     seen = sorted({node.id for node in ast.walk(epilogue) if isinstance(node, ast.Name)} | {"gl", "cute", "M", "λ"})
     stems = sorted(set(re.findall(r"\b(?:in|to)_(\w+)", plain.text)))  # arguments get these prefixes
@@ -95,7 +104,7 @@ def test_users_names_never_collide_with_generated_code(backend):
             recipe = using(*chosen)
         except RecipeError:  # an input may not be called `a`, nor a value `exp` while that is called
             continue
-        assert skeleton_of(render(recipe, plan).text) == wanted, chosen
+        assert structure_of(render(recipe, plan).text) == wanted, chosen
         rendered += 1
     assert rendered > len(names) // 2
 
@@ -116,3 +125,24 @@ def test_the_epilogue_is_printed_in_the_users_names(backend):
     [epilogue] = [node for node in ast.parse(text).body if getattr(node, "name", "") == "epilogue"]
     assigned = {node.targets[0].id for node in epilogue.body if isinstance(getattr(node, "targets", [0])[0], ast.Name)}
     assert {"logit", "bias", "share"} <= assigned
+
+
+@each_template
+def test_a_dense_kernel_holds_nothing_for_experts(target, backend):
+    recipe = inline(outputs={"out": "bf16"})
+    for chain in fallback_chains(recipe, target, backend):
+        assert not re.search("expert|offsets\\b.*clamped|listed_row", render(recipe, chain[0]).text)
+
+
+@pytest.mark.parametrize("target", [HOPPER, FAMILIES["tcgen05"]], ids=str)
+def test_cutedsl_sets_up_only_the_barriers_that_it_uses(target):
+    for name, text in sources(target, "cutedsl"):
+        arrays = re.findall(r"init_barrier_array\((\w+_BARRIERS)", text)
+        code = re.sub(r"(?m)^(#|\w+_BARRIERS = | +init_barrier_array).*", "", text)
+        assert arrays and set(arrays) == set(re.findall(r"\w+_BARRIERS", code)), name
+
+
+@pytest.mark.parametrize(("divisor", "printed"), [("448", "(1 / 448)"), ("4", "0.25"), ("1e-4", "(1 / 0.0001)")])
+def test_a_division_by_a_constant_stays_readable(divisor, printed):
+    recipe = inline(f"out = acc / {divisor}")
+    assert f"acc * {printed}" in render(recipe, fallback_chains(recipe, HOPPER, "gluon")[0][0]).text

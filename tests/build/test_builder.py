@@ -230,6 +230,15 @@ def test_tuned_plans_join_the_defaults_without_duplicates(tmp_path, options):
         assert tuned == [(256, [((9, 16), 1)]), (16, []), (32, [((1, 8), 0), ((17, 32), 2)])]
 
 
+def test_a_tuned_plan_that_has_come_to_spill_is_built_with_a_note(tmp_path, options):
+    write_table(tmp_path, pin(256, m=[9, 16]))
+    outcome = build([make_recipe(tmp_path, doc="spill when wide")], options=options)
+    [tuned] = [built for built in outcome.kernels if built.tuned]
+    assert (tuned.plan.tile_n, [box.m for box in binary_of(tuned).tuned]) == (256, [(9, 16)])
+    assert not outcome.failures
+    assert f"{tuned.name} may be slow: it spills 64 bytes of registers a thread" in outcome.notes
+
+
 def test_a_pin_that_the_planner_refuses_is_an_error(tmp_path, options):
     write_table(tmp_path, pin(32, stages=99))
     with pytest.raises(RecipeError, match="too many stages"):

@@ -69,7 +69,7 @@ def test_every_pointwise_op_compiles_for_amd(compiled):
     [
         ("gfx942", r"^DIVISIBILITY = ", "DIVISIBILITY = {} and ", "no instruction like buffer_load_dwordx4"),
         ("gfx950", r"^STAGES = .*", "STAGES = gl.constexpr(8)", "bytes of shared memory, and gfx950 has 163840"),
-        ("gfx1250", r"gfx1250\.wmma\(x, y, (sums\[part\])\)", r"\1", "no instruction like v_wmma"),
+        ("gfx1250", r"gfx1250\.wmma\(a, b, (acc\[part\])\)", r"\1", "no instruction like v_wmma"),
         ("sm_86", r"^MAX_REGISTERS = .*", "MAX_REGISTERS = 32", "it spills"),
     ],
     ids=["narrow loads", "shared memory", "no MMA", "spills"],

@@ -13,7 +13,7 @@ def test_every_binary_matches_handwritten_pytorch(machine, recipe):
     size = legal_size(recipe, Size(333, 5400, 328, 3), aligned=True, chunks=2)  # past rope's last rotated column
     arguments = make_arguments(recipe, size, machine.device)
     wanted = run_handwritten(recipe, arguments)
-    # Low-precision operands are summed with fewer bits, or widened to bf16.
+    # Low-precision operands are accumulated in fewer bits, or dequantised to bf16.
     slack = 1e-4 if recipe.b.dtype.bits == 16 else 0.02
     for kernel in kernels:
         print(kernel.binaries[0].label)

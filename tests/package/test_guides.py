@@ -69,30 +69,95 @@ def test_training(tmp_path, monkeypatch, trainer):
     assert all(map(torch.equal, found, wanted))
 
 
-def test_an_op_and_a_target_can_be_added_as_the_architecture_page_says(tmp_path):
-    for folder in ("gemmforge", "templates"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    for change in re.split(r"^--- ", "".join(blocks("architecture.md", "diff")), flags=re.MULTILINE)[1:]:
-        name, *lines = change.splitlines()
+def run_after_change(section, folder, script):
+    """In a copy of the source, with the diff of one section of the architecture page applied."""
+    for name in ("gemmforge", "templates"):
+        shutil.copytree(ROOT / name, folder / name)
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    diff = re.search(rf"## {section}\n.*?```diff\n(.*?)```", page, re.DOTALL)[1]
+    changes = [change.splitlines() for change in re.split(r"^--- ", diff, flags=re.MULTILINE)[1:]]
+    for name, *lines in changes:
         old, new = ("".join(f"{line[1:]}\n" for line in lines if line[0] in kept) for kept in (" -", " +"))
-        text = (tmp_path / name).read_text()
+        text = (folder / name).read_text() if old else ""
         assert text.count(old) == 1, name
-        (tmp_path / name).write_text(text.replace(old, new))
-    (tmp_path / "soft.yaml").write_text("{a: bf16, b: bf16, epilogue: out = softsign(acc), outputs: {out: f32}}")
-    script = """
-import gemmforge, torch
-a, b = torch.randint(-2, 3, (2, 24, 32)).bfloat16()
-for function in gemmforge.simulate("soft.yaml", target="sm_87"), gemmforge.reference("soft.yaml"):
-    torch.testing.assert_close(function(a, b), torch.nn.functional.softsign(a.float() @ b.float().T))
-"""
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+        (folder / name).write_text(text.replace(old, new))
+    done = subprocess.run([sys.executable, "-c", PRELUDE + script], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    return {name for name, *_ in changes}
 
 
-def test_the_architecture_page_names_files_that_exist():
-    text = (ROOT / "docs" / "architecture.md").read_text()
-    paths = re.findall(r"`((?:gemmforge|templates|tests)/[\w/.]*)`", text)
+PRELUDE = """
+import dataclasses, pathlib, gemmforge, torch
+from gemmforge.backends.render import render
+from gemmforge.build.builder import build_plans
+from gemmforge.build.store import Built
+from gemmforge.plan.candidates import fallback_chains
+from gemmforge.recipe.load import load_recipe
+from gemmforge.simulator import simulated_function
+from gemmforge.targets import TARGETS
+
+def written(keys):
+    pathlib.Path("new.yaml").write_text("{a: bf16, outputs: {out: f32}, %s}" % keys)
+    return "new.yaml"
+
+def compiles_in_cutedsl(recipe, word):
+    [built] = build_plans([(recipe, fallback_chains(recipe, TARGETS["sm_90a"], "cutedsl")[1][0])])
+    assert isinstance(built, Built), str(built)
+    assert word in built.source.read_text()
+
+a, b = torch.randint(-2, 3, (2, 300, 128), generator=torch.Generator().manual_seed(0)).bfloat16()
+product = a.float() @ b.float().T
+"""
+
+
+def test_an_op_can_be_added_as_the_architecture_page_says(tmp_path):
+    script = """
+path = written("b: bf16, epilogue: out = softsign(acc)")
+for function in gemmforge.simulate(path), gemmforge.reference(path):
+    torch.testing.assert_close(function(a, b), torch.nn.functional.softsign(product))
+"""
+    run_after_change("Adding an op", tmp_path, script)
+
+
+def test_a_target_can_be_added_as_the_architecture_page_says(tmp_path):
+    script = 'assert torch.equal(gemmforge.simulate(written("b: bf16"), target="sm_87")(a, b), product)'
+    run_after_change("Adding a target", tmp_path, script)
+
+
+def test_a_scheduler_variant_is_one_module_and_one_template(tmp_path):
+    script = """
+recipe = load_recipe(written("b: bf16"))
+for target in TARGETS["sm_90a"], TARGETS["sm_100a"]:
+    plan = fallback_chains(recipe, target, "gluon")[1][0]
+    assert "per_cluster" in render(recipe, plan).text
+    assert torch.equal(simulated_function(recipe, plan)(a, b), product)
+compiles_in_cutedsl(recipe, "per_cluster")
+"""
+    assert len(run_after_change("Adding a scheduler variant", tmp_path, script)) == 2
+
+
+def test_an_operand_format_is_one_module_and_one_template_for_each_dsl(tmp_path):
+    script = """
+from gemmforge.dtypes import I8
+recipe = load_recipe(written("b: {dtype: e4m3, scale: {dtype: bf16, block: [1, 64]}}"))
+recipe = dataclasses.replace(recipe, b=dataclasses.replace(recipe.b, dtype=I8))
+codes, scales = (40 * b).to(torch.int8), torch.tensor([[0.5, 2.0]]).repeat(300, 1).bfloat16()
+wanted = a.float() @ (codes * scales.float().repeat_interleave(64, 1)).T
+for name in "sm_80", "sm_90a", "sm_100a", "gfx950", "gfx1250":
+    assert torch.equal(simulated_function(recipe, TARGETS[name])(a, codes, b_scale=scales), wanted), name
+compiles_in_cutedsl(recipe, "i8_to_f16")
+"""
+    assert len(run_after_change("Adding an operand format", tmp_path, script)) == 3
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "hopper.md"])
+def test_a_guide_to_the_code_names_files_that_exist(page):
+    paths = re.findall(r"`((?:gemmforge|templates|tests)/[\w/.]*)`", (ROOT / "docs" / page).read_text())
     assert paths and [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_the_architecture_page_names_every_package():
+    text = (ROOT / "docs" / "architecture.md").read_text()
     packages = {path.parent.name for path in (ROOT / "gemmforge").glob("*/__init__.py")}
     assert [name for name in packages if f"`{name}/`" not in text] == []
 

@@ -45,9 +45,9 @@ def test_tcgen05_passes_the_gates(tmp_path):
     assert "sm=110a" in dump.stdout
 
     # A warp that asks for more registers than the others have given up waits for ever.
-    facts = kernel_spec(built.recipe, built.plan).facts
-    asked = facts.team_registers * facts.warps + facts.helper_registers * facts.helpers
-    assert facts.team_registers and asked <= built.resources["registers"] * built.launch.threads // 32
+    roles = kernel_spec(built.recipe, built.plan).roles
+    asked = sum(role.registers * role.warps for role in roles)
+    assert all(role.registers for role in roles) and asked <= built.resources["registers"] * built.launch.threads // 32
 
 
 @pytest.mark.parametrize("target", OURS, ids=str)
@@ -81,7 +81,7 @@ def test_groups_along_n_need_not_be_powers_of_two(target, size):
     ("target", "keys", "reason"),
     [
         ("sm_89", {"a": "e4m3", "layout": "nn"}, "8-bit operands in other layouts than nt"),
-        ("sm_80", {"a": "f16", "acc": "f16"}, "sums in f16"),
+        ("sm_80", {"a": "f16", "acc": "f16"}, "an f16 accumulator"),
         ("sm_100a", {"a": scaled("e4m3", "e8m0", 1, 32)}, "block-scaled operands"),
         ("sm_100a", {"epilogue": "out = sum(acc, g)", "groups": {"g": group("m", 96)}}, "groups that span 96 rows"),
     ],

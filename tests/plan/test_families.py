@@ -13,17 +13,17 @@ from gemmforge.runtime.views import SlowPathWarning
 from gemmforge.simulator import simulated_function
 from gemmforge.targets import TARGETS
 from gemmforge.verify import make_arguments
-from tests.support.families import NARROW, ROUTED, SKELETONS, WIDE, plans_of, recipe_named
+from tests.support.families import MAINLOOPS, NARROW, ROUTED, WIDE, plans_of, recipe_named
 from tests.support.handwritten import catalogue
 from tests.support.inline import group, inline
 from tests.support.operand_recipes import MXFP4, tiled
 from tests.support.simulated import assert_simulates
 
 OTHERS = [name for name, target in TARGETS.items() if target.family != "wgmma"]
-# Between them: the four layouts, each problem, and each way from an operand to the MMA.
+# Between them: the four layouts, each problem, and each kind of mainloop.
 FEATURES = "matmul_tt_f16 swiglu_backward column_sums bmm moe_weight_grad indexed i8_nn routed_w4a16 routed_mxfp4"
 SAMPLES = [
-    *((target, name) for target in SKELETONS for name in FEATURES.split()),
+    *((target, name) for target in MAINLOOPS for name in FEATURES.split()),
     *((target, f"random_{seed}") for seed, target in enumerate(OTHERS)),
     *((target, "routed_blockwise") for target in ("sm_89", "sm_100a", "gfx950", "gfx1250")),
     *((target, "batched_nvfp4") for target in ("sm_103a", "gfx1250")),
@@ -56,7 +56,7 @@ def test_the_catalogue_is_served_but_for_missing_instructions(name):
     assert refused == {recipe for recipe, lacks in lacking.items() if lacks}
 
 
-@pytest.mark.parametrize("target", SKELETONS)
+@pytest.mark.parametrize("target", MAINLOOPS)
 def test_the_largest_groups_are_served(target):
     groups = {"across": group("n", 256), "down": group("m", 128)}
     recipe = inline("out = acc - amax(acc, across) + sum(acc, down)", groups=groups)
@@ -73,19 +73,20 @@ def test_a_long_epilogue_on_gfx1250_gets_the_warps_that_compile_quickly():
 
 
 @pytest.mark.parametrize(
-    ("target", "name", "scaling"),
+    ("target", "name", "kind"),
     [
-        *((target, "mxfp8", "native") for target in ("sm_100a", "gfx950", "gfx1250")),
-        *((target, "mxfp4_both", "native") for target in ("sm_100a", "gfx950", "gfx1250")),
-        *((target, "nvfp4_both", "native") for target in ("sm_100a", "gfx1250")),
-        ("gfx950", "nvfp4_both", "widened"),
-        ("gfx942", "mxfp8", "widened"),
+        *((target, "mxfp8", "block_scaled") for target in ("sm_100a", "gfx950", "gfx1250")),
+        *((target, "mxfp4_both", "block_scaled") for target in ("sm_100a", "gfx950", "gfx1250")),
+        *((target, "nvfp4_both", "block_scaled") for target in ("sm_100a", "gfx1250")),
+        ("gfx950", "nvfp4_both", "dequantised_in_registers"),
+        ("gfx942", "mxfp8", "dequantised_in_registers"),
+        ("sm_100a", "w4a16", "dequantised_in_shared"),
         ("sm_89", "w8a8_fp8", "promoted"),
-        ("sm_89", "fp8_fast", "none"),
+        ("sm_89", "fp8_fast", "direct"),
     ],
 )
-def test_scaled_instructions_are_used_where_the_formats_allow(target, name, scaling):
-    assert kernel_spec(recipe_named(name), plans_of(target, name, WIDE)[0]).facts.product.scaling == scaling
+def test_scaled_instructions_are_used_where_the_formats_allow(target, name, kind):
+    assert kernel_spec(recipe_named(name), plans_of(target, name, WIDE)[0]).mainloop.kind == kind
 
 
 @pytest.mark.parametrize(
@@ -95,8 +96,8 @@ def test_scaled_instructions_are_used_where_the_formats_allow(target, name, scal
         ("gfx942", {"a": "e5m2"}, "gfx942 has no MMA instruction for e5m2"),
         ("sm_103a", {"a": "i8"}, "no instruction for i8"),
         ("gfx1250", {"b": tiled("bf16", "ldmatrix")}, "pre-tiled operands follow the registers of mma.sync"),
-        ("sm_80", {"a": tiled("bf16", "ldmatrix"), "problem": "ragged_m"}, "cannot follow the tiles"),
-        ("sm_100a", {"a": MXFP4, "layout": "nt", "problem": "ragged_k"}, "cannot follow blocks of scales"),
+        ("sm_80", {"a": tiled("bf16", "ldmatrix"), "problem": "ragged_m"}, "may start inside a stored tile"),
+        ("sm_100a", {"a": MXFP4, "layout": "nt", "problem": "ragged_k"}, "may start inside a block of scales"),
         ("gfx950", {"epilogue": "out = sum(acc, g)", "groups": {"g": group("n", 96)}}, "groups that span 96 columns"),
     ],
 )
@@ -105,7 +106,7 @@ def test_a_refusal_gives_its_reason(target, keys, reason):
         fallback_chains(inline(**keys), TARGETS[target], "gluon")
 
 
-@pytest.mark.parametrize("target", SKELETONS)
+@pytest.mark.parametrize("target", MAINLOOPS)
 @pytest.mark.parametrize(
     "change",
     [
@@ -124,7 +125,7 @@ def test_a_pinned_plan_that_cannot_work_is_refused(target, change):
         admit(recipe_named("linear"), replace(plans_of(target, "linear", WIDE)[0], **change))
 
 
-@pytest.mark.parametrize("target", SKELETONS)
+@pytest.mark.parametrize("target", MAINLOOPS)
 def test_offsets_and_indices_out_of_range_stay_inside_the_tensors(target):
     recipe = inline(**ROUTED)
     arguments = make_arguments(recipe, Size(150, 40, 72, 5), "cpu", layer="integers")

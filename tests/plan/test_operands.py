@@ -40,6 +40,6 @@ def test_cutedsl_points_to_gluon(keys, reason):
         ({"a": scaled("e4m3", "f32", 128, 128), "gather": True}, "scales of its own"),
     ],
 )
-def test_routes_do_not_cut_what_is_stored_together(keys, reason, backend):
+def test_no_tile_starts_inside_what_is_stored_as_a_unit(keys, reason, backend):
     with pytest.raises(Unsupported, match=reason):
         require(inline(**keys), HOPPER, backend)

@@ -26,7 +26,7 @@ def defaults(recipe, backend="gluon"):
 
 
 @pytest.mark.parametrize("kind", ["batched", "ragged_m", "ragged_k", "all"])
-@pytest.mark.parametrize("chain", [0, 1, -1], ids=["wide", "taking turns", "swapped"])
+@pytest.mark.parametrize("chain", [0, 1, -1], ids=["wide", "square", "swapped"])
 def test_inputs_per_expert_with_several_outputs(kind, chain):
     recipe = inline(
         "gate, up = split(acc + bias, pair); y = relu(gate) * up + skip; peak = amax(y, block); out = y + row(y)",
@@ -88,6 +88,6 @@ def test_a_grid_that_splits_k_has_a_cluster_for_every_tile_of_any_routing(rows, 
 def test_plans_that_cannot_serve_a_problem_are_refused(kind, change, reason):
     recipe = inline(**PROBLEMS[kind])
     offered = candidates(recipe, HOPPER, "cutedsl", Size(512, 512, 512, 4))
-    plain = next(plan for plan in offered if plan.consumers * plan.cluster_m * plan.cluster_n == 1 and not plan.split_k)
+    plain = next(plan for plan in offered if plan.consumers * plan.cluster == 1 and not plan.split_k)
     with pytest.raises(Unsupported, match=reason):
         admit(recipe, replace(plain, **change))

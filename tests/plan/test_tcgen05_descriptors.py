@@ -7,6 +7,7 @@ import pytest
 
 from gemmforge.build import toolchain
 from gemmforge.plan.candidates import fallback_chains, kernel_spec
+from gemmforge.plan.epilogue.values import ACCUMULATOR
 from gemmforge.targets import BACKENDS, TARGETS
 from tests.support.inline import inline
 from tests.support.tcgen05_peers import DEPTHS, TILES, TRITON_TILES, output_of, steps_in
@@ -50,10 +51,10 @@ def test_a_step_is_the_one_that_triton_makes(ours_and_cutes, triton_output, tile
 
 def test_threads_hold_what_triton_says_that_the_same_load_gives_them(triton_output):
     recipe = inline(outputs={"out": "bf16"})
-    facts = kernel_spec(recipe, fallback_chains(recipe, TARGETS["sm_100a"], "cutedsl")[0][0]).facts
-    rows, cols = facts.layout
-    assert (facts.warps, rows.length, cols.length) == (8, 128, 64)
-    assert f"tcgen05.ld.sync.aligned.32x32b.x{facts.run}.b32" in triton_output
+    spec = kernel_spec(recipe, fallback_chains(recipe, TARGETS["sm_100a"], "cutedsl")[0][0])
+    rows, cols = spec.schedule.layouts[ACCUMULATOR]
+    assert (spec.plan.warps, rows.length, cols.length) == (8, 128, 64)
+    assert f"tcgen05.ld.sync.aligned.32x32b.x{spec.params.load_columns}.b32" in triton_output
 
     found = re.search(r"register = (.*), lane = (.*), warp = (.*), block", triton_output)
     registers, lanes, warps = map(ast.literal_eval, found.groups())

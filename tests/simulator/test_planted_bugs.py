@@ -17,11 +17,16 @@ OUTSIDE = "out-of-bounds"
 
 # The pattern of a line, what takes its place, and the fault that must be reported.
 _ON_BARRIERS = {
-    "wrong phase": (r"(mbarrier\.wait\(full\.index\(stage\), )(.*)\)$", r"\1(\2) ^ 1)", UNORDERED),
-    "wrong first phase": (r"(mbarrier\.wait\(empty\.index\(stage\), .*) \^ 1\)$", r"\1)", "deadlock"),
-    "missing wait for operands": (r"mbarrier\.wait\(full\..*", "pass", UNORDERED),
-    "missing wait for a free stage": (r"mbarrier\.wait\(empty\..*", "pass", UNORDERED),
-    "missing wait for the last store": (r"tma\.store_wait\(0\)$", "pass", "the block ends while"),
+    "wrong phase": (
+        r"wait\(smem\.full, state\)$",
+        "mbarrier.wait(smem.full.index(state.stage), state.phase ^ 1)",
+        UNORDERED,
+    ),
+    "wrong first phase": (r"PipelineState\(constant\(0, I32\), constant\(1, I32\)\)", "consumer_state()", "deadlock"),
+    "phase that never flips": (r"state\.phase \^ 1, state\.phase\)", "state.phase, state.phase)", UNORDERED),
+    "missing wait for operands": (r"wait\(smem\.full, .*", "pass", UNORDERED),
+    "missing wait for a free stage": (r"wait\(smem\.empty, .*", "pass", UNORDERED),
+    "missing wait for the last store": (r"tma\.store_wait\(0\)$", "pass", "the CTA ends while"),
     "missing fence": (r"fence_async_shared\(\)$", "pass", UNFENCED),
     "load out of bounds": (r"gl\.load\(pointer, mask=inside,", "gl.load(pointer, mask=True,", OUTSIDE),
 }
@@ -31,19 +36,27 @@ _ON_GROUPS = {
     "missing commit": (r"async_copy\.commit_group\(\)", "pass", RACE),
 }
 _ON_POINTERS = {
-    "rows out of bounds": (r"first \+ row < extents\[0\]", "first + row <= extents[0]", OUTSIDE),
-    "K out of bounds": (r"< depth - step", "<= depth + 7 - step", OUTSIDE),
+    "rows out of bounds": (r"\+ row < extents\[0\]", "+ row <= extents[0]", OUTSIDE),
+    "K out of bounds": (r"< source\.k_left - step", "<= source.k_left + 7 - step", OUTSIDE),
     "store out of bounds": (r"(gl\.store\(pointer, .*), mask=inside\)", r"\1)", OUTSIDE),
 }
-_EARLY_REFILL = (r"fetch\(sources, ring, step \+ \(STAGES - 1\)\)", "fetch(sources, ring, step + STAGES)", RACE)
+_EARLY_REFILL = (r"stages, step \+ \(STAGES - 1\)\)", "stages, step + STAGES)", RACE)
 BUGS = {
     "sm_90a": _ON_BARRIERS | {"early release": (r"warpgroup_mma_wait\(1,", "warpgroup_mma_wait(2,", RACE)},
     "sm_100a": _ON_BARRIERS
     | {
-        "early release": (r"tcgen05_commit\(empty\.", "mbarrier.arrive(empty.", RACE),
-        "early hand-over of sums": (r"tcgen05_commit\(summed\.", "mbarrier.arrive(summed.", RACE),
-        "missing wait for an accumulator": (r"mbarrier\.wait\(drained\..*", "pass", UNORDERED),
-        "wrong phase of sums": (r"\(done // ACCUMULATORS\) & 1", "0", UNORDERED),
+        "early release": (r"tcgen05_commit\(smem\.empty\.", "mbarrier.arrive(smem.empty.", RACE),
+        "early hand-over of an accumulator": (
+            r"tcgen05_commit\(smem\.acc_full\.",
+            "mbarrier.arrive(smem.acc_full.",
+            RACE,
+        ),
+        "missing wait for an accumulator": (r"wait\(smem\.acc_empty, .*", "pass", UNORDERED),
+        "wrong phase of an accumulator": (
+            r"wait\(smem\.acc_full, acc_state\)",
+            "mbarrier.wait(smem.acc_full.index(acc_state.stage), 0)",
+            UNORDERED,
+        ),
     },
     "sm_80": _ON_GROUPS | _ON_POINTERS | {"early release": (r"step \+ STAGES\)", "step + STAGES + 1)", RACE)},
     "gfx950": _ON_GROUPS | _ON_POINTERS | {"early release": _EARLY_REFILL},
@@ -53,7 +66,7 @@ BUGS = {
         "wait for too few": (r"async_wait\(\(STAGES - 2\)", "async_wait((STAGES - 1)", RACE),
         "early release": _EARLY_REFILL,
         "early reuse of a store's buffer": (r"tdm\.async_wait\(1\)", "tdm.async_wait(2)", RACE),
-        "missing wait for the last store": (r"tdm\.async_wait\(0\)(\n    # Or)", r"pass\1", "the block ends while"),
+        "missing wait for the last store": (r"tdm\.async_wait\(0\)(\n    buffers\.)", r"pass\1", "the CTA ends while"),
         "rows out of bounds": (r"extents\[0\] - row", "extents[0]", OUTSIDE),
     },
 }
@@ -77,7 +90,10 @@ def test_the_simulator_reports_the_fault(target, bug):
 
 @pytest.mark.parametrize(
     ("pattern", "fault"),
-    [(r"mbarrier\.wait\(ready\..*", UNORDERED), (r"fence_async_shared\(\)(?=\n +mbarrier\.arrive\(ready)", UNFENCED)],
+    [
+        (r"wait\(smem\.converted, .*", UNORDERED),
+        (r"fence_async_shared\(\)(?=\n +mbarrier\.arrive\(smem\.converted)", UNFENCED),
+    ],
     ids=["wait", "fence"],
 )
 def test_a_converter_must_be_waited_for(pattern, fault):
@@ -87,10 +103,10 @@ def test_a_converter_must_be_waited_for(pattern, fault):
 
 def test_a_stage_that_is_overwritten_in_order_gives_wrong_results():
     """CDNA3 has no asynchronous copy to race with."""
-    swapped = (r"( +acc = multiply_stage\(.*\n)( +stash\(fetched, ring\)\n)", r"\2\1")
+    swapped = (r"( +acc = multiply_stage\(.*\n)( +store_stage\(following, stages\)\n)", r"\2\1")
     assert not check_with_bug("gfx942", "linear", *swapped).ok
 
 
 @pytest.mark.parametrize("verb", ["gather", "scatter"])
 def test_tdm_moves_the_listed_rows(verb):
-    assert not check_with_bug("gfx1250", "indexed", rf"(tdm\.async_{verb}\(.*), rows,", r"\1, rows // 2,").ok
+    assert not check_with_bug("gfx1250", "indexed", rf"(tdm\.async_{verb}\(.*, \w+\.(first|rows)),", r"\1 // 2,").ok

@@ -50,9 +50,9 @@ _VARIANTS = (
 )
 # What the software instructions must be able to see: a piece of the rendered source, and a wrong one.
 FAULTS = {
-    "early release": ("if i == SLICES - 1:", "if i == 0:"),
-    "stale sums": ("stage, step > 0)", "stage, step >= 0)"),
-    "no zeros for an empty K": ("if share.steps == 0:", "if share.steps < 0:"),
+    "early release": ("if i == SUBTILES - 1:", "if i == 0:"),
+    "stale accumulator": ("stage, step > 0)", "stage, step >= 0)"),
+    "no step for an empty K": ("quotient(maximum(k, 1) - 1, TILE_K) + 1", "ceil_div(k, TILE_K)"),
     "wrong leading offset": ("B_BYTES, 2048, 0x4000404002000000", "B_BYTES, 2048, 0x4000404001000000"),
 }
 FAULTY_CASE = ("sm_100a", "matmul_tn_bf16", WIDE)

@@ -36,6 +36,9 @@ class Source:
     launch: Launch
     instructions: tuple[str, ...] = ("v_mfma",)
 
+    def formatted(self):
+        return self
+
 
 def preload(backend):
     # Its images are no cubins, so their facts come from the assembly too.

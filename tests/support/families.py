@@ -13,7 +13,7 @@ from tests.support.operand_recipes import BLOCKWISE, GATED, MXFP4, NVFP4, W4A16,
 from tests.support.random_recipes import UNARY, random_recipe
 
 WIDE, NARROW = 0, -1
-SKELETONS = ("sm_80", "sm_100a", "gfx942", "gfx950", "gfx1250")  # a target for each main loop
+MAINLOOPS = ("sm_80", "sm_100a", "gfx942", "gfx950", "gfx1250")  # a target for each mainloop
 ROUTED = {"problem": "ragged_m", "gather": True, "scatter": True}
 
 _INLINE = {

@@ -62,7 +62,7 @@ def _function(machine, name):
 GPUS = [pytest.param(Machine(backend), id=backend, marks=pytest.mark.gpu) for backend in TARGET.backends]
 on_gpus = pytest.mark.parametrize("machine", GPUS)
 everywhere = pytest.mark.parametrize("machine", [*GPUS, pytest.param(Machine("simulator"), id="simulator")])
-# Each of these has its own skeleton, and sm_80 and gfx942 convert fp8 in software.
+# Each of these has its own kernel template, and sm_80 and gfx942 convert fp8 in software.
 _SIMULATED = [TARGETS[name] for name in ("sm_90a", "sm_80", "sm_100a", "gfx942", "gfx1250")]
 in_every_family = pytest.mark.parametrize(
     "machine", [*GPUS, *(pytest.param(Machine("simulator", target), id=f"simulated-{target}") for target in _SIMULATED)]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from gemmforge.build.builder import can_proxy
 from gemmforge.build.pipeline import FallbackChain
 from gemmforge.plan.candidates import fallback_chains, kernel_spec
-from gemmforge.plan.families import family_of
+from gemmforge.plan.families import planner_of
 from gemmforge.plan.kernel_spec import InfeasiblePlanError
 from gemmforge.targets import TARGETS
 from tests.support.random_recipes import random_recipe
@@ -54,18 +54,18 @@ def _recipe(seed, any_size):
 
 
 def _any_plans(recipe, target, backend, seed):
-    family = family_of(target)
-    shapes = list(family.shapes(recipe, target, backend))
+    planner = planner_of(target, backend)
+    shapes = list(planner.all_shapes(recipe, target))
     random.Random(seed).shuffle(shapes)
     for shape in shapes:
         try:
-            yield family.fit(recipe, shape)
+            yield planner.fit(recipe, shape)
         except InfeasiblePlanError:
             continue
 
 
 def chains_of_each_kind(recipes, host, backends):
-    """Enough of these recipes' chains to hold each skeleton, scheduler and mainloop that runs on `host`."""
+    """Enough of these recipes' chains to hold each kernel template, scheduler and mainloop that runs on `host`."""
     chains, seen = [], set()
     targets = [host, *[target for target in TARGETS.values() if can_proxy(target, host)][:1]]
     for target in targets:
@@ -86,11 +86,11 @@ def chains_of_each_kind(recipes, host, backends):
 
 def _traits(recipe, plan):
     """What brings its own copies, barriers or use of shared memory."""
-    drawn = kernel_spec(recipe, plan)
+    spec = kernel_spec(recipe, plan)
     return {
-        ("skeleton", drawn.skeleton, plan.consumers, plan.swap_ab, plan.cluster_m * plan.cluster_n, plan.split_k),
+        ("template", spec.template, plan.consumers, plan.swap_ab, plan.cluster, plan.split_k),
         ("scheduler", recipe.problem, recipe.gather, recipe.scatter),
-        ("loader", recipe.a, recipe.b) if recipe.b.dtype.bits < 16 or recipe.b.transform != "none" else ("loader",),
-        ("staged reads", bool(drawn.schedule.staged_reads)),
-        ("exchange between warps", bool(drawn.schedule.exchange_bytes)),
+        ("operands", recipe.a, recipe.b) if recipe.b.dtype.bits < 16 or spec.mainloop.b.pretiled else ("operands",),
+        ("staged reads", bool(spec.schedule.staged_reads)),
+        ("exchange between warps", bool(spec.schedule.reduction_bytes)),
     }

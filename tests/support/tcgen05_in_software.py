@@ -15,7 +15,7 @@ from cutlass import cute
 KERNEL = globals()
 assemble, choose = KERNEL["ptx"], KERNEL["where"]
 I32, I64, F32 = cutlass.Int32, cutlass.Int64, cutlass.Float32
-TMEM_LANES, TMEM_COLUMNS, MOST_PROCESSORS = 128, 512, 144
+TMEM_LANES, TMEM_COLUMNS, MOST_SMS = 128, 512, 144
 OPERAND_TYPES = {"f16": ("f16", "bf16"), "f8f6f4": ("e4m3", "e5m2"), "i8": ("u8", "i8")}
 allocated_columns = []
 
@@ -28,7 +28,7 @@ def own_lane():
     return cute.arch.thread_idx()[0] & 31
 
 
-def pointer_slot():
+def pointer_address():
     """The kernel's last bytes of shared memory are spare."""
     return KERNEL["shared_address"](KERNEL["SHARED_BYTES"] - 8)
 
@@ -42,7 +42,7 @@ def cells(address, count):
     """Where this thread's lane of the first of `count` columns is kept."""
     column = address & 0xFFFF
     require((column >= first_column()) & (column + count <= TMEM_COLUMNS))
-    (memory,) = assemble("ld.shared.b64 $0, [$1];", [I64], pointer_slot())
+    (memory,) = assemble("ld.shared.b64 $0, [$1];", [I64], pointer_address())
     return memory + I64(4 * (column * TMEM_LANES + (address >> 16) + own_lane()))
 
 
@@ -63,9 +63,9 @@ def do_alloc(text, results, destination):
     allocated_columns.append(int(re.search(r"(\d+);", text)[1]))
     assert allocated_columns[-1] in (32, 64, 128, 256, 512)
     size = 4 * TMEM_LANES * TMEM_COLUMNS
-    declare = f".global .align 16 .b8 tmem[{MOST_PROCESSORS * size}]; .reg .b32 sm; .reg .b64 all;"
+    declare = f".global .align 16 .b8 tmem[{MOST_SMS * size}]; .reg .b32 sm; .reg .b64 all;"
     mine = f"mov.u32 sm, %smid; mov.u64 all, tmem; mad.wide.u32 all, sm, {size}, all;"
-    assemble(f"{{ {declare} {mine} st.shared.b64 [$0], all; }}", [], pointer_slot())
+    assemble(f"{{ {declare} {mine} st.shared.b64 [$0], all; }}", [], pointer_address())
     assemble(f"st.shared.b32 [$0], {first_column()};", [], destination)
     poison()
 
@@ -85,11 +85,6 @@ def do_ld(text, results, address):
     return [
         assemble(f"ld.global.b32 $0, [$1+{4 * TMEM_LANES * i}];", [kind], first)[0] for i, kind in enumerate(results)
     ]
-
-
-def do_st(text, results, address, value):
-    assert ".32x32b.x1.b32" in text
-    assemble("st.global.b32 [$0], $1;", [], reachable(address, 1), value)
 
 
 def do_commit(text, results, leader, barrier):
@@ -129,25 +124,25 @@ class SharedOperand(NamedTuple):
         return assemble(f"{{ .reg .b16 h; .reg .b32 w; cvt.u16.u32 h, $1; {halves} {widen} }}", [F32], word)[0]
 
 
-def block_of_sums(action):
+def each_element(action):
     """A lane works on 4 columns of 4 rows at a time."""
     for i in range(16):
         action(i, 4 * (i // 4 * TMEM_LANES + i % 4 * 32))
 
 
-def fetch_sum(sums, first, adds, i, offset):
-    sums[i] = choose(adds, assemble(f"ld.global.b32 $0, [$1+{offset}];", [sums.element_type], first)[0], 0)
+def fetch(acc, first, adds, i, offset):
+    acc[i] = choose(adds, assemble(f"ld.global.b32 $0, [$1+{offset}];", [acc.element_type], first)[0], 0)
 
 
-def keep_sum(sums, first, i, offset):
-    assemble(f"st.global.b32 [$0+{offset}], $1;", [], first, sums[i])
+def keep(acc, first, i, offset):
+    assemble(f"st.global.b32 [$0+{offset}], $1;", [], first, acc[i])
 
 
-def add_products(sums, a, b, column, k):
+def add_products(acc, a, b, column, k):
     rows = [a.element(own_lane() + 32 * i, k) for i in range(4)]
     cols = [b.element(column + i, k) for i in range(4)]
     for i in range(16):
-        sums[i] = sums[i] + rows[i % 4] * cols[i // 4]
+        acc[i] = acc[i] + rows[i % 4] * cols[i // 4]
 
 
 def do_mma(text, results, leader, address, a_descriptor, b_descriptor, instruction, adds):
@@ -162,15 +157,15 @@ def do_mma(text, results, leader, address, a_descriptor, b_descriptor, instructi
     a.check()
     b.check()
     require(address >> 16 == 0)
-    sums = cute.make_rmem_tensor(16, I32 if kind == "i8" else F32)
+    acc = cute.make_rmem_tensor(16, I32 if kind == "i8" else F32)
     columns = field(17, 6) << 3
     memory = cells(address, columns)
 
     def block(column):
         first = memory + I64(4 * TMEM_LANES * column)
-        block_of_sums(partial(fetch_sum, sums, first, adds))
-        repeat(partial(add_products, sums, a, b, column), 16 if kind == "f16" else 32, 1)
-        block_of_sums(partial(keep_sum, sums, first))
+        each_element(partial(fetch, acc, first, adds))
+        repeat(partial(add_products, acc, a, b, column), 16 if kind == "f16" else 32, 1)
+        each_element(partial(keep, acc, first))
 
     repeat(block, columns, 4)
 

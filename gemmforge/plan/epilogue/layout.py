@@ -17,7 +17,7 @@ class Axis:
 
     length: int
     offsets: tuple[int, ...]
-    strides: tuple[tuple[int, int], ...]  # (bit of the thread's index in its team, stride)
+    strides: tuple[tuple[int, int], ...]  # (bit of the thread's index among those that share the tile, stride)
 
     @staticmethod
     def of(length: int, strides: dict[int, int]) -> "Axis":
@@ -69,16 +69,34 @@ class Layout(NamedTuple):
         return self.rows.bits | self.cols.bits
 
 
+def powers(first: int, limit: int) -> list[int]:
+    """`first`, twice that, and so on, below `limit`."""
+    return [first << shift for shift in range((limit // first).bit_length() - 1)]
+
+
+def thread_layout(shape: tuple[int, int], threads: int, across: list[int], down: list[int]) -> Layout:
+    """The lowest bits of a thread's index take the strides `across` the columns, and the next ones `down` the rows."""
+    bits = iter(range(threads.bit_length() - 1))
+    cols = {bit: stride for stride, bit in zip(across, bits, strict=False)}
+    rows = {bit: stride for stride, bit in zip(down, bits, strict=False)}
+    return Layout(Axis.of(shape[0], rows), Axis.of(shape[1], cols))
+
+
+def coalesced(shape: tuple[int, int], threads: int, run: int) -> Layout:
+    """Each thread holds runs of adjacent columns, and the next thread holds the next runs."""
+    return thread_layout(shape, threads, powers(run, shape[1]), powers(1, shape[0]))
+
+
 @dataclass(frozen=True)
-class Sharing:
-    """Who holds one group."""
+class GroupOwners:
+    """How many registers of a thread, lanes and warps hold one group."""
 
     registers: int
     lanes: int
     warps: int
 
     @staticmethod
-    def between(fine: Layout, coarse: Layout, warp_size: int) -> "Sharing":
+    def between(fine: Layout, coarse: Layout, warp_size: int) -> "GroupOwners":
         merged = fine.bits - coarse.bits
         lanes = sum(1 << bit < warp_size for bit in merged)
-        return Sharing(fine.registers // coarse.registers, 1 << lanes, 1 << (len(merged) - lanes))
+        return GroupOwners(fine.registers // coarse.registers, 1 << lanes, 1 << (len(merged) - lanes))

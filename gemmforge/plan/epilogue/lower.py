@@ -18,6 +18,7 @@ from ...epilogue.ops import REDUCTIONS
 from ...errors import Unsupported
 from ...recipe.model import Output, Recipe
 from ...targets import Target
+from ..scheduler import problem_of
 from .arithmetic import PointwiseBuilder, bounds_of, register_for, wrapped
 from .values import ACCUMULATOR, Domain, OutputStore, Piece, TensorChunk, Value
 
@@ -32,7 +33,7 @@ class TileProgram:
     stores: tuple[OutputStore, ...]
     names: Mapping[Value, str]
     origins: Mapping[Domain, ir.Node]  # a node that needs each domain, for errors
-    moves_rows: bool = False  # a row is stored at its `destination`: where `scatter` says, or not at all
+    moves_rows: bool = False  # some rows are scattered, or are another expert's and must not be stored
 
     @cached_property
     def values(self) -> list[Value]:
@@ -43,6 +44,11 @@ class TileProgram:
         used = {value.domain for value in self.values if value.domain} | {store.domain for store in self.stores}
         return sorted(used | {ACCUMULATOR})
 
+    @property
+    def combiners(self) -> list[str]:
+        """The functions that its reductions combine with. An interleaved split is a sum."""
+        return list(dict.fromkeys([*(value.detail[1] for value in self.values if value.op == "reduce"), "add"]))
+
     def granule(self, axis: int) -> int:
         """The fewest accumulator rows, or columns of a part, that hold whole elements of every value."""
         return math.lcm(*(domain[axis].numerator for domain in self.domains))
@@ -50,6 +56,11 @@ class TileProgram:
 
 class _ChunkMismatch(Exception):
     """This number of parts or pieces does not suit a node."""
+
+
+def converts_fp8(target: Target) -> bool:
+    """Whether its kernels convert fp8 by an instruction. Elsewhere it travels as bytes, and is decoded in software."""
+    return target.fp8 and target.vendor == "nvidia"
 
 
 @lru_cache(maxsize=64)
@@ -71,7 +82,7 @@ class _Lowering:
     def __init__(self, recipe: Recipe, target: Target, parts: int) -> None:
         self.recipe = recipe
         self.parts = parts
-        self.make = PointwiseBuilder(converts_fp8=target.fp8 and target.vendor == "nvidia")
+        self.make = PointwiseBuilder(converts_fp8(target))
         self.done: dict[Request, Value] = {}
         self.names: dict[Value, str] = {}
         self.origins: dict[Domain, ir.Node] = {}
@@ -80,7 +91,7 @@ class _Lowering:
 
     def program(self) -> TileProgram:
         stores = [store for output in self.recipe.outputs for store in self._stores(output)]
-        moves_rows = self.recipe.scatter or self.recipe.problem == "ragged_m"
+        moves_rows = self.recipe.scatter or problem_of(self.recipe).ragged_m
         return TileProgram(self.parts, tuple(stores), self.names, self.origins, moves_rows)
 
     def _stores(self, output: Output) -> list[OutputStore]:
@@ -107,13 +118,13 @@ class _Lowering:
         if output.column_major:
             index.reverse()
         if self.recipe.stacks_outputs:
-            index.insert(0, self._expert())
+            index.insert(0, self._batch())
         storage = self.make.storage(output.dtype)
         tensor = TensorChunk(output.name, output.dtype, storage, len(index), piece, True, output.column_major)
         return OutputStore(tensor, value, tuple(index), domain)
 
     def _pack_pairs(self, codes: Value, domain: Domain) -> Value:
-        codes = self._real_only(codes, 1, domain, 2, 0)
+        codes = self._masked(codes, 1, domain, 2, 0)
         low, high = (self._moved("member", codes, detail=j, domain=domain.scaled(1, 2)) for j in range(2))
         return self.make.apply("add", low, self.make.apply("mul", high, 16))
 
@@ -214,8 +225,8 @@ class _Lowering:
             return self.make.make("acc", "i32", detail=piece.number, domain=ACCUMULATOR, bounds=bounds_of(I32))
         return self.make.make("acc", "f32", detail=piece.number, domain=ACCUMULATOR)
 
-    def _expert(self) -> Value:
-        return self.make.make("expert", "i32", bounds=_INDEX)
+    def _batch(self) -> Value:
+        return self.make.make("batch", "i32", bounds=_INDEX)
 
     def _position(self, axis: int, domain: Domain) -> Value:
         return self.make.make(
@@ -250,7 +261,7 @@ class _Lowering:
             extents = (source.shape.rows, source.shape.cols)
             index = [self._position(axis, domain) for axis, extent in enumerate(extents) if extent]
         if source.per_expert:
-            index = [self._expert(), *index]
+            index = [self._batch(), *index]
         piece = piece if source.shape.cols else Piece()
         tensor = TensorChunk(source.name, source.dtype, self.make.storage(source.dtype), len(index), piece)
         return self.make.decode(self._stored(tensor, index), source.dtype)
@@ -274,7 +285,7 @@ class _Lowering:
         args = tuple(self.make.convert(arg, register) for arg in args)
         return self.make.make(op, register, *args, detail=detail, domain=domain, bounds=bounds)
 
-    def _real_only(self, x: Value, axis: int, domain: Domain, size: int, padding: float) -> Value:
+    def _masked(self, x: Value, axis: int, domain: Domain, size: int, padding: float) -> Value:
         """`x`, with `padding` past the problem's edge, where a group of `size` could see it."""
         varies = (not axis, bool(axis))
         real = self.make.make("in_bounds", "bool", self._count(axis, domain), detail=axis, domain=domain, varies=varies)
@@ -291,7 +302,7 @@ class _Lowering:
         assert identity
         low, high = (-math.inf, math.inf) if x.register == "f32" else x.bounds
         padding = identity(low, high)
-        x = self._real_only(x, axis, source, size, float(padding) if x.register == "f32" else padding)
+        x = self._masked(x, axis, source, size, float(padding) if x.register == "f32" else padding)
         result = self._combine(op, x, axis, size, domain)
         if node.op == "mean":
             before = make.apply("mul", self._position(axis, domain), size)

@@ -1,33 +1,35 @@
-"""How one slice of the epilogue runs on given threads: its layouts, its loads and stores, and what they cost."""
+"""How given threads run the epilogue on one subtile: its layouts, its loads and stores, and what they cost."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ...epilogue.ir import in_order
 from ...runtime.integers import ceil_div, round_up
+from ..arguments import SWIZZLE_BYTES, SWIZZLE_PERIOD, TmaCoordinate
 from . import costs
 from .lanes import Lanes, classify
-from .layout import Layout, Sharing
+from .layout import GroupOwners, Layout
 from .lower import TileProgram
 from .values import STRUCTURAL, Domain, OutputStore, TensorChunk, Value
 
-_SWIZZLE_PERIOD = 1024
 _LONGEST_BOX = 256
 
 
 @dataclass(frozen=True)
 class StagedTile:
-    """A slice of a tensor that passes through shared memory, and is moved by the copy engine."""
+    """A subtile of a tensor that passes through shared memory, and is moved by TMA."""
 
     tensor: TensorChunk
     domain: Domain
     block: tuple[int, int]  # as stored: the second dimension is contiguous
+    offset: int = 0  # in bytes, into a buffer that holds a subtile of each input, or of each output
 
     @property
     def row_bytes(self) -> int:
         """Of one copy, which is also the width of its swizzle."""
         whole = self.block[1] * self.tensor.dtype.storage_bytes
-        return min(128, whole & -whole)
+        return min(SWIZZLE_BYTES, whole & -whole)
 
     @property
     def box(self) -> tuple[int, int]:
@@ -35,7 +37,7 @@ class StagedTile:
 
     @property
     def box_stride(self) -> int:
-        return round_up(self.block[0] * self.row_bytes, _SWIZZLE_PERIOD)
+        return round_up(self.block[0] * self.row_bytes, SWIZZLE_PERIOD)
 
     @property
     def bytes(self) -> int:
@@ -45,9 +47,34 @@ class StagedTile:
     def footprint(self) -> int:
         return self.block[1] // self.box[1] * self.box_stride
 
+    @property
+    def batched(self) -> bool:
+        return self.tensor.rank > 2
+
+    @property
+    def corner(self) -> tuple[TmaCoordinate, ...]:
+        """Its first row and column, in the order in which the tensor stores them."""
+        corner = TmaCoordinate("m0", self.domain.rows), TmaCoordinate("n0", self.domain.cols)
+        return corner[::-1] if self.tensor.transposed else corner
+
+    @property
+    def coordinates(self) -> tuple[TmaCoordinate, ...]:
+        return (TmaCoordinate("batch"), *self.corner) if self.batched else self.corner
+
+    @property
+    def first_col(self) -> TmaCoordinate:
+        return TmaCoordinate("n0", self.domain.cols)
+
+
+def _side_by_side(tiles: Iterable[StagedTile]) -> list[StagedTile]:
+    placed: list[StagedTile] = []
+    for tile in tiles:
+        placed.append(replace(tile, offset=sum(earlier.footprint for earlier in placed)))
+    return placed
+
 
 class Schedule:
-    """Raises NoLayoutError where the slice does not suit the program's groups."""
+    """Raises NoLayoutError where the subtile does not suit the program's groups."""
 
     def __init__(
         self,
@@ -57,7 +84,7 @@ class Schedule:
         *,
         stage_reads: bool,
         stage_stores: bool,
-        early_registers: int,
+        preload_registers: int,
     ) -> None:
         self.program = program
         self.warp_size = warp_size
@@ -73,14 +100,16 @@ class Schedule:
             for store in program.stores
             if stage_stores and (staging := self._staging(store.tensor, store.index, store.domain))
         }
+        self.inputs = _side_by_side(self.staged_reads.values())
+        self.outputs = _side_by_side(self.staged_stores.values())
         self.direct_reads = {read: self._lanes(read) for read in reads if read not in self.staged_reads}
         self.direct_stores = {s: self._store_width(s) for s in program.stores if s not in self.staged_stores}
-        self.early_reads = self._early_reads(early_registers)
+        self.preloads = self._preloads(preload_registers)
 
     def _staging(self, tensor: TensorChunk, index: tuple[Value, ...], domain: Domain) -> StagedTile | None:
         """Worth it for tensors about as large as the product, which are read or written in place."""
         axes = [value.detail if value.op == "position" else None for value in index[-2:]]
-        in_place = axes == ([1, 0] if tensor.transposed else [0, 1]) and all(i.op == "expert" for i in index[:-2])
+        in_place = axes == ([1, 0] if tensor.transposed else [0, 1]) and all(i.op == "batch" for i in index[:-2])
         if not in_place or (tensor.transposed and self.program.moves_rows) or domain.rows > 1 or domain.cols > 4:
             return None
         rows, cols = self.layouts[domain].shape
@@ -97,17 +126,17 @@ class Schedule:
             return 1
         return min(self.layouts[store.domain].cols.run, 16 // store.tensor.dtype.storage_bytes)
 
-    def _early_reads(self, most_registers: int) -> list[Value]:
-        """Reads whose address is known from the tile alone, so that they can be issued one slice ahead."""
-        early, registers = [], 0
+    def _preloads(self, most_registers: int) -> list[Value]:
+        """Reads whose address is known from the tile alone, so that they can be issued one subtile ahead."""
+        preloads, registers = [], 0
         for read, lanes in self.direct_reads.items():
             if any(value.op in ("acc", "read", *STRUCTURAL) for value in in_order(read.args)):
                 continue
             words = ceil_div(lanes.width * read.detail.dtype.storage_bytes, 4)
             registers += self.registers(read) // lanes.width * words
             if registers <= most_registers:
-                early.append(read)
-        return early
+                preloads.append(read)
+        return preloads
 
     def registers(self, value: Value) -> int:
         """How many of its elements one thread holds."""
@@ -116,47 +145,57 @@ class Schedule:
         rows, cols = self.layouts[value.domain]
         return (len(rows.offsets) if value.varies[0] else 1) * (len(cols.offsets) if value.varies[1] else 1)
 
-    def sharing(self, value: Value) -> Sharing:
+    def owners(self, value: Value) -> GroupOwners:
         """Of the groups that a reduction or an interleaved split draws from."""
         fine, coarse = value.args[0].domain, value.domain
         assert fine and coarse
-        return Sharing.between(self.layouts[fine], self.layouts[coarse], self.warp_size)
+        return GroupOwners.between(self.layouts[fine], self.layouts[coarse], self.warp_size)
 
     @property
     def masks_edges(self) -> bool:
         return any(value.op == "in_bounds" for value in self.program.values)
 
     @cached_property
-    def gatherings(self) -> list[Value]:
+    def reductions(self) -> list[Value]:
+        """With the members of interleaved splits, which are computed as sums."""
         return [value for value in self.program.values if value.op in ("reduce", "member")]
 
     @property
     def output_bytes(self) -> int:
-        """Shared memory for one slice of every staged output."""
+        """Shared memory for one subtile of every staged output."""
         return sum(staging.footprint for staging in self.staged_stores.values())
 
     @property
     def input_bytes(self) -> int:
         return sum(staging.footprint for staging in self.staged_reads.values())
 
+    @property
+    def input_transaction_bytes(self) -> int:
+        """What TMA delivers of that: a buffer also has padding."""
+        return sum(tile.bytes for tile in self.inputs)
+
+    @property
+    def uses_buffers(self) -> bool:
+        return bool(self.inputs or self.outputs)
+
     @cached_property
-    def exchange_bytes(self) -> int:
-        """Shared memory through which the warps of a team pass parts of groups."""
+    def reduction_bytes(self) -> int:
+        """Shared memory through which warps exchange their partial results."""
         sizes = [0]
-        for value in self.gatherings:
-            if value.domain and (warps := self.sharing(value).warps) > 1:
+        for value in self.reductions:
+            if value.domain and (warps := self.owners(value).warps) > 1:
                 rows, cols = self.layouts[value.domain].shape
                 sizes.append(warps * rows * cols * (8 if value.register == "i64" else 4))
         return max(sizes)
 
     @cached_property
     def issue_slots(self) -> int:
-        """An estimate of the instructions that each warp issues for one slice."""
+        """An estimate of the instructions that each warp issues for one subtile."""
         slots = sum(costs.issue_slots(value.op) * self.registers(value) for value in self.program.values)
-        for value in self.gatherings:
-            sharing = self.sharing(value)
-            exchanges = 4 * (sharing.lanes.bit_length() - 1) + (2 * sharing.warps if sharing.warps > 1 else 0)
-            slots += self.registers(value) * (sharing.registers - 1 + exchanges)
+        for value in self.reductions:
+            owners = self.owners(value)
+            exchanges = 4 * (owners.lanes.bit_length() - 1) + (2 * owners.warps if owners.warps > 1 else 0)
+            slots += self.registers(value) * (owners.registers - 1 + exchanges)
         for store in self.program.stores:
             slots += self.layouts[store.domain].registers * (1 if store in self.staged_stores else 6)
         return slots

@@ -1,4 +1,4 @@
-"""The tile program: an epilogue as one block computes it, on one slice of one tile."""
+"""The tile program: an epilogue as one CTA computes it, on one subtile."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -54,12 +54,12 @@ class Value:
     | constant           | its value        |                              |
     | number             | an input's name  |                              |
     | size               | "m" or "n"       |                              |
-    | expert             |                  |                              |
+    | batch              |                  |                              |
     | position           | the axis, 0 or 1 |                              |
-    | is_real            | the axis         | how many positions are real  |
-    | read               | a TensorChunk         | one index for each dimension |
+    | in_bounds          | the axis         | the problem's extent         |
+    | read               | a TensorChunk     | one index for each dimension |
     | reduce             | (axis, combiner) | the value                    |
-    | spread             | the axis         | the value                    |
+    | broadcast          | the axis         | the value                    |
     | member             | which member     | an interleaved value         |
     | join               |                  | the members                  |
     | rounded            | a storage format | the value                    |

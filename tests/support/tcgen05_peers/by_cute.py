@@ -11,7 +11,7 @@ from cutlass.cute.nvgpu import OperandMajorMode, tcgen05
 from cutlass.utils import blackwell_helpers
 
 from gemmforge.backends.render import render
-from gemmforge.plan.families.cutedsl.tcgen05 import fit, shapes
+from gemmforge.plan.families import planner_of
 from gemmforge.targets import TARGETS
 from tests.support.inline import inline
 from tests.support.tcgen05_peers import DEPTHS, TILES
@@ -29,9 +29,11 @@ rendered = []
 
 def load(tile, folder):
     recipe = inline(a=tile.a, b=tile.b, layout=tile.layout)
-    shape = next(iter(shapes(recipe, TARGETS["sm_100a"], "cutedsl")))
+    target = TARGETS["sm_100a"]
+    planner = planner_of(target, "cutedsl")
+    shape = next(iter(planner.all_shapes(recipe, target)))
     path = folder / f"{tile}.py"
-    path.write_text(render(recipe, fit(recipe, replace(shape, tile_n=tile.n))).text)
+    path.write_text(render(recipe, planner.fit(recipe, replace(shape, tile_n=tile.n))).text)
     spec = importlib.util.spec_from_file_location("rendered", path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -39,18 +41,18 @@ def load(tile, folder):
 
 
 def step_by_cute(tile, ours):
-    """Only where the two rings start is taken from our kernel."""
-    a, b, sums = TYPES[tile.a], TYPES[tile.b], cutlass.Int32 if tile.a == "i8" else cutlass.Float32
+    """Only where the two operands' stages start is taken from our kernel."""
+    a, b, accumulator = TYPES[tile.a], TYPES[tile.b], cutlass.Int32 if tile.a == "i8" else cutlass.Float32
     majors = [OperandMajorMode.K if k_major else OperandMajorMode.MN for k_major in tile.k_major]
-    mma = blackwell_helpers.make_trivial_tiled_mma(a, b, *majors, sums, tcgen05.CtaGroup.ONE, (128, tile.n))
+    mma = blackwell_helpers.make_trivial_tiled_mma(a, b, *majors, accumulator, tcgen05.CtaGroup.ONE, (128, tile.n))
 
-    def ring(make_layout, dtype, offset):
+    def stages(make_layout, dtype, offset):
         layout = make_layout(mma, (128, tile.n, tile.k), dtype, ours.STAGES)
         start = cute.make_ptr(dtype, 1024 + offset, cutlass.AddressSpace.smem, assumed_align=1024)
         return cute.make_tensor(cute.recast_ptr(start, layout.inner, dtype=dtype), layout.outer)
 
-    left = mma.make_fragment_A(ring(blackwell_helpers.make_smem_layout_a, a, 0))
-    right = mma.make_fragment_B(ring(blackwell_helpers.make_smem_layout_b, b, ours.B_RING))
+    left = mma.make_fragment_A(stages(blackwell_helpers.make_smem_layout_a, a, 0))
+    right = mma.make_fragment_B(stages(blackwell_helpers.make_smem_layout_b, b, ours.B_STAGES))
     acc = mma.make_fragment_C(mma.partition_shape_C((128, tile.n)))
     for depth in range(DEPTHS):
         mma.set(tcgen05.Field.ACCUMULATE, depth > 0)

@@ -1,4 +1,4 @@
-"""The tile shapes on offer."""
+"""The tile shapes on offer, for each kind of mainloop."""
 
 import math
 from collections.abc import Iterator
@@ -8,95 +8,178 @@ from typing import Any
 from ....recipe.model import Recipe
 from ....targets import Backend, Target
 from ...epilogue.lower import lower
+from ...mainloop.formats import FORMATS
+from ...mainloop.kinds import PROMOTION_K, choose_mma
 from ...plan import Plan
+from ...scheduler import problem_of, suited_to_problem
 
-_BAND_ROWS = 2048  # makes a wave of large tiles about square, so that it asks DRAM for the least
+_GROUP_ROWS = 2048  # makes a wave of large tiles about square, so that it asks DRAM for the least
 
 
-class _Shapes:
-    """Shapes with their stages still open. Only CuTeDSL kernels use clusters."""
+def has_four_ctas_per_sm(recipe: Recipe, plan: Plan) -> bool:
+    """Such a tile keeps few registers and stages, to reach that occupancy."""
+    slow = recipe.b.dtype.name in FORMATS and FORMATS[recipe.b.dtype.name].four_ctas_per_sm
+    return slow and (plan.tile_m, plan.tile_n, plan.tile_k) == (16, 64, 256)
 
-    def __init__(self, recipe: Recipe, target: Target, backend: Backend) -> None:
-        self.program = lower(recipe, target)
-        self.clusters = backend == "cutedsl"
-        self.target, self.backend = target, backend
 
-    def plan(self, tile_m: int, tile_n: int, k: int = 64, **fields: Any) -> Plan:
-        depth, band = k if self.clusters else 64, round(_BAND_ROWS / tile_m)
-        return Plan(self.target, self.backend, tile_m, tile_n, depth, stages=0, group_m=band, **fields)
+class TileShapes:
+    """`clusters` is whether the DSL's kernel can multicast and split K, and `most_k` its deepest 16-bit step."""
 
-    def single(self, m: int, n: int, k: int = 64) -> Plan:
-        return self.plan(m, n, k, warps=4 if m == 64 else 8)
+    def __init__(self, recipe: Recipe, target: Target, backend: Backend, *, clusters: bool, most_k: int) -> None:
+        self.recipe, self.target, self.backend = recipe, target, backend
+        self.clusters, self.most_k = clusters, most_k
+        self.mma, self.program = choose_mma(recipe, target, backend), lower(recipe, target)
 
-    def cooperative(self, m: int, n: int) -> Plan:
-        return self.plan(m, n, warps=8)
+    def defaults(self) -> list[list[Plan]]:
+        """As `Planner.default_shapes`."""
+        if self.mma.kind == "dequantised_in_registers":
+            offered = self._register_defaults()
+        elif self.mma.kind == "dequantised_in_shared":
+            offered = self._shared_defaults()
+        else:
+            offered = self._promoted_defaults() if self.mma.kind == "promoted" else self._direct_defaults()
+            if self.recipe.b.transform != "none":
+                # Pre-tiled rows are slow to copy, and this tile copies the fewest of `b`.
+                offered[0].insert(0, self._multicast(self._cooperative(256, 128)))
+            offered = [[self._one_swizzle_deep(shape) for shape in shapes] for shapes in offered]
+        if problem_of(self.recipe).ragged_k:  # M is a side of the weights there, and never a few tokens
+            offered = [[shape for shape in shapes if shape.tile_m > 32] for shapes in offered]
+        return [[suited_to_problem(self.recipe, shape) for shape in shapes] for shapes in offered]
 
-    def pingpong(self, m: int, n: int) -> Plan:
-        return self.plan(m, n, warps=4, consumers=2)
+    def all(self) -> Iterator[Plan]:
+        """As `Planner.all_shapes`."""
+        shapes: Iterator[Plan]
+        if self.mma.kind == "dequantised_in_registers":
+            shapes = (
+                self._for_weights(m, n, k)
+                for m in (16, 32, 64, 96, 128, 160, 192, 224, 256)
+                for n in (64, 128, 256)
+                for k in ((128, 256) if m <= 64 else (64, 128))
+            )
+        elif self.mma.kind == "dequantised_in_shared":
+            shapes = (replace(shape, tile_k=k) for shape in self._direct_shapes() for k in (64, 128))
+        else:
+            shapes = map(self._one_swizzle_deep, self._direct_shapes())
+        return (suited_to_problem(self.recipe, shape) for shape in shapes)
 
-    def turned(self, m: int, n: int) -> Plan:
-        """Ping-pong on the transposed tile. Groups along n need not divide 192, and each store writes longer rows."""
-        return self.paired(replace(self.pingpong(m, n), swap_ab=True), along_m=False)
+    def _direct_defaults(self) -> list[list[Plan]]:
+        sizes = ((128, 256), (128, 192), (128, 224), (256, 160), (256, 128), (128, 128))
+        wide = [self._cooperative(*size) for size in sizes]
+        square = [self._split_k(128, 128), self._split_k(128, 256), self._split_k(128, 192)]
+        decode = [self._for_decoding(16), self._swapped(16, 64), self._swapped(32, 64)]
+        if not self.clusters:  # the others would seldom be chosen, and fewer binaries keep builds short
+            return [wide, square, decode]
+        pingpong = ((128, 192), (128, 128), (128, 160), (64, 256), (64, 128))
+        return [
+            wide,
+            [self._multicast(self._pingpong(*size)) for size in pingpong],
+            [self._swapped_pingpong(m, 128) for m in (192, 176, 160) if not self.program.moves_rows],
+            square,
+            [self._multicast(self._one_consumer(64, n)) for n in (128, 256)],
+            [self._split_k(64, 64, 128), self._for_decoding(64), self._swapped(64, 64)],
+            decode,
+        ]
 
-    def paired(self, shape: Plan, along_m: bool = True) -> Plan:
-        """Two blocks side by side, each of which loads half of the operand that they share."""
+    def _promoted_defaults(self) -> list[list[Plan]]:
+        # Measured: block scales cost less in the wide tile, and the epilogue's column inputs in the tall one.
+        a, b = self.recipe.a, self.recipe.b
+        best = ((128, 256), (256, 128)) if a.scale or b.scale else ((256, 128), (128, 256))
+        sizes = (*best, (128, 192), (128, 128)) if self.clusters else ((128, 128), (128, 256))
+        large = [self._multicast(self._cooperative(m, n), along_m=m < 256) for m, n in sizes]
+        offered = [
+            [*large, self._swapped(64, 128)],
+            [self._split_k(128, 128), self._split_k(128, 256), self._split_k(128, 192)],
+            [self._split_k(64, 128), self._swapped(64, 64)],
+            [self._swapped(16, 64), self._swapped(32, 64)],
+        ]
+        if self.clusters and not b.scale:  # it would cut through the blocks of b's scales
+            offered.insert(1, [self._multicast(self._cooperative(128, 192))])
+        return offered
+
+    def _register_defaults(self) -> list[list[Plan]]:
+        """A step ends in a wait for its MMAs, so steps are as deep as shared memory allows."""
+        deep, shallow = 1024 // self.recipe.b.dtype.bits, 512 // self.recipe.b.dtype.bits
+        sizes = [
+            [(256, 128, shallow), (128, 256, shallow), (128, 128, 64)],
+            [(128, 256, shallow), (128, 128, shallow)],
+            [(64, 256, 128), (64, 128, 128), (64, 64, 128)],
+            [(32, 128, deep), (32, 128, 128), (32, 64, 128)],
+            [(16, 128, deep), (16, 128, 128), (16, 64, 128)],
+            [(16, 64, deep)],
+        ]
+        return [[self._for_weights(*size) for size in some] for some in sizes]
+
+    def _shared_defaults(self) -> list[list[Plan]]:
+        return [
+            [self._cooperative(128, 256), self._cooperative(128, 128), self._swapped(64, 128)],
+            [self._swapped(64, 128), self._swapped(64, 64)],
+            [self._swapped(16, 64), self._swapped(32, 64)],
+        ]
+
+    def _direct_shapes(self) -> Iterator[Plan]:
+        yield from (self._cooperative(128, n) for n in (256, 224, 192, 160))
+        yield from (self._multicast(self._cooperative(256, n), along_m=False) for n in (128, 160, 192))
+        yield from (self._multicast(self._pingpong(128, n)) for n in (208, 192, 176, 160, 128))
+        yield from (self._pingpong(128, 192), self._multicast(self._pingpong(64, 256)), self._pingpong(64, 128))
+        if self.clusters and not self.program.moves_rows:
+            yield from (self._swapped_pingpong(m, 128) for m in (208, 192, 176))
+        for size in ((128, 128), (128, 96), (64, 128), (64, 96, 128)):
+            yield self._multicast(self._one_consumer(*size))
+        yield from (self._split_k(128, n) for n in (256, 128, 112, 64))
+        yield from (self._split_k(64, n, 128) for n in (128, 96, 64, 48, 32))
+        yield from map(self._for_decoding, (16, 32, 64))
+        yield from (self._swapped(16, 64, 128), self._swapped(96, 64), self._swapped(192, 64))
+        if self.program.granule(0) > 16 or not self.clusters:  # some groups along m fit no other tile
+            yield from (self._swapped(m, n) for m in (32, 64, 96, 128, 160, 192, 224, 256) for n in (64, 128))
+
+    def _plan(self, m: int, n: int, k: int = 64, **fields: Any) -> Plan:
+        group_m = round(_GROUP_ROWS / m)
+        return Plan(self.target, self.backend, m, n, min(k, self.most_k), stages=0, group_m=group_m, **fields)
+
+    def _one_swizzle_deep(self, shape: Plan) -> Plan:
+        """An 8-bit step takes 128 bytes of K, which is also the run between promotions."""
+        return replace(shape, tile_k=PROMOTION_K) if self.mma.bits == 8 else shape
+
+    def _one_consumer(self, m: int, n: int, k: int = 64) -> Plan:
+        return self._plan(m, n, k, warps=4 if m == 64 else 8)
+
+    def _cooperative(self, m: int, n: int) -> Plan:
+        return self._plan(m, n, warps=8)
+
+    def _pingpong(self, m: int, n: int) -> Plan:
+        return self._plan(m, n, warps=4, consumers=2)
+
+    def _swapped_pingpong(self, m: int, n: int) -> Plan:
+        """Groups along n then need not divide 192, and each store writes longer rows."""
+        return self._multicast(replace(self._pingpong(m, n), swap_ab=True), along_m=False)
+
+    def _multicast(self, shape: Plan, along_m: bool = True) -> Plan:
+        """A cluster of two CTAs, each of which loads half of the operand that they share."""
         if not self.clusters:
             return shape
         return replace(shape, cluster_m=2, group_m=shape.group_m // 2) if along_m else replace(shape, cluster_n=2)
 
-    def split(self, m: int, n: int, k: int = 64) -> Plan:
-        return replace(self.single(m, n, k), split_k=self.clusters)
+    def _split_k(self, m: int, n: int, k: int = 64) -> Plan:
+        return replace(self._one_consumer(m, n, k), split_k=self.clusters)
 
-    def swapped(self, m: int, n: int, k: int = 64) -> Plan:
-        """At least `n` wide: each part needs 64 rows of the instruction, and whole groups."""
+    def _swapped(self, m: int, n: int, k: int = 64) -> Plan:
+        """At least `n` wide: each part needs the MMA's 64 rows, and whole groups."""
         part = math.lcm(max(64, n // self.program.parts), self.program.granule(1))
         warps = 8 if m >= 64 and part % 128 == 0 else 4
-        return self.plan(m, part * self.program.parts, k, warps=warps, swap_ab=True, split_k=self.clusters)
+        return self._plan(m, part * self.program.parts, k, warps=warps, swap_ab=True, split_k=self.clusters)
 
-    def streaming(self, m: int) -> Plan:
+    def _for_decoding(self, m: int) -> Plan:
         """For a few rows: the narrowest tile, and as deep as leaves room for four stages."""
-        width = self.swapped(m, 64).tile_n
-        return self.swapped(m, 64, next((k for k in (256, 128) if (m + width) * k <= 96 * 256), 64))
+        width = self._swapped(m, 64).tile_n
+        return self._swapped(m, 64, next((k for k in (256, 128) if (m + width) * k <= 96 * 256), 64))
 
+    def _for_weights(self, m: int, n: int, k: int) -> Plan:
+        """Dequantising in registers needs two warpgroups on an SM: of two small CTAs, or of one wide one.
 
-def roles(recipe: Recipe, target: Target, backend: Backend) -> list[list[Plan]]:
-    """Gluon's are fewer, to keep builds short: without clusters and split-K its others would seldom be chosen."""
-    make = _Shapes(recipe, target, backend)
-    wide = [
-        make.cooperative(*tile) for tile in ((128, 256), (128, 192), (128, 224), (256, 160), (256, 128), (128, 128))
-    ]
-    square = [make.split(128, 128), make.split(128, 256), make.split(128, 192)]
-    fewest = [make.streaming(16), make.swapped(16, 64), make.swapped(32, 64)]
-    if backend == "gluon":
-        return [wide, square, fewest]
-    turns = [make.pingpong(*tile) for tile in ((128, 192), (128, 128), (128, 160), (64, 256), (64, 128))]
-    return [
-        wide,
-        [make.paired(shape) for shape in turns],
-        [make.turned(m, 128) for m in (192, 176, 160) if not make.program.moves_rows],
-        square,
-        [make.paired(make.single(64, n)) for n in (128, 256)],
-        [make.split(64, 64, 128), make.streaming(64), make.swapped(64, 64)],
-        fewest,
-    ]
-
-
-def shapes(recipe: Recipe, target: Target, backend: Backend) -> Iterator[Plan]:
-    make = _Shapes(recipe, target, backend)
-    yield from (make.cooperative(128, n) for n in (256, 224, 192, 160))
-    yield from (make.paired(make.cooperative(256, n), along_m=False) for n in (128, 160, 192))
-    yield from (make.paired(make.pingpong(128, n)) for n in (208, 192, 176, 160, 128))
-    yield from (make.pingpong(128, 192), make.paired(make.pingpong(64, 256)), make.pingpong(64, 128))
-    if make.clusters and not make.program.moves_rows:
-        yield from (make.turned(m, 128) for m in (208, 192, 176))
-    yield from (make.paired(make.single(*tile)) for tile in ((128, 128), (128, 96), (64, 128), (64, 96, 128)))
-    yield from (make.split(128, n) for n in (256, 128, 112, 64))
-    yield from (make.split(64, n, 128) for n in (128, 96, 64, 48, 32))
-    yield from (
-        *map(make.streaming, (16, 32, 64)),
-        make.swapped(16, 64, 128),
-        make.swapped(96, 64),
-        make.swapped(192, 64),
-    )
-    if make.program.granule(0) > 16 or not make.clusters:  # some groups along m fit no other tile
-        yield from (make.swapped(m, n) for m in (32, 64, 96, 128, 160, 192, 224, 256) for n in (64, 128))
+        A small CTA's pipeline takes a third of shared memory, which was measured to be 7% faster than half.
+        """
+        shape = replace(self._swapped(m, n, k), split_k=m <= 128)
+        if shape.tile_n >= 256 and shape.tile_n // self.program.parts % 128 == 0:
+            return replace(shape, warps=8)
+        stages = 4 if shape.tile_n == 64 and not has_four_ctas_per_sm(self.recipe, shape) else 3
+        return replace(shape, stages=stages) if m <= 32 and k == 256 else shape

@@ -1,0 +1,60 @@
+"""The kernel arguments that an epilogue reads and writes."""
+
+import re
+
+from ...recipe.model import Recipe
+from ...runtime.launch import View
+from ...targets import Backend
+from ..arguments import KernelArgument, index_list, number, pointer_view, size, tensor_map
+from .schedule import Schedule
+from .values import TensorChunk
+
+
+class EpilogueArguments:
+    """Their names cannot collide, whatever the user's are."""
+
+    def __init__(self, recipe: Recipe, schedule: Schedule, backend: Backend) -> None:
+        self._taken: set[str] = set()
+        self.staged: dict[TensorChunk, KernelArgument] = {}  # moved between global and shared memory
+        self.pointers: dict[TensorChunk, KernelArgument] = {}  # addressed by threads
+        self.numbers: dict[str, KernelArgument] = {}
+        self.indices = [index_list("scatter")] if recipe.scatter else []
+        for tile in (*schedule.inputs, *schedule.outputs):
+            tensor, ones = tile.tensor, (1,) * (tile.tensor.rank - 2)
+            block, box = (*ones, *tile.block), (*ones, *tile.box)
+            self.staged[tensor] = tensor_map(
+                self._view(tensor, 16), tensor.storage, tensor.dtype.storage_bytes, block, box, backend
+            )
+        widths = [
+            (read.detail, lanes.width if lanes.kind == "contiguous" else 1)
+            for read, lanes in schedule.direct_reads.items()
+        ]
+        widths += [(store.tensor, width) for store, width in schedule.direct_stores.items()]
+        if schedule.program.moves_rows:
+            widths += [(store.tensor, 16 // store.tensor.dtype.storage_bytes) for store in schedule.staged_stores]
+        for tensor in dict(widths):
+            item = tensor.dtype.storage_bytes
+            align = item * max(width for other, width in widths if other == tensor)
+            self.pointers[tensor] = pointer_view(self._view(tensor, align), tensor.storage, item, tensor.rank)
+        for value in schedule.program.values:
+            if value.op == "number":
+                self.numbers[value.detail] = number(self._name(f"in_{value.detail}"), value.detail)
+
+    @property
+    def all(self) -> list[KernelArgument]:
+        tensors = [*self.staged.values(), *self.pointers.values()]
+        return list(dict.fromkeys([*tensors, *self.numbers.values(), *self.indices, size("m"), size("n")]))
+
+    def _view(self, tensor: TensorChunk, align: int) -> View:
+        chunk, chunks = tensor.piece
+        name = self._name(f"{'to' if tensor.written else 'in'}_{tensor.name}{chunk if chunks > 1 else ''}")
+        return View(name, tensor.name, tensor.written, align, chunk, chunks, transposed=tensor.transposed)
+
+    def _name(self, wanted: str) -> str:
+        name = re.sub(r"[^A-Za-z0-9_]", "x", wanted)[:32]
+        # These endings belong to a view's parameters, and the rest are functions of the kernel.
+        reserved = r"(_pointer|_extent\d|_stride\d|^to_[if]\d\d|^in_one_thread|^in_bounds)$"
+        while name in self._taken or re.search(reserved, name):
+            name += "_"
+        self._taken.add(name)
+        return name

@@ -1,1 +1,0 @@
-"""What the mma.sync, tcgen05, MFMA and WMMA families share."""

@@ -1,0 +1,1 @@
+"""Ampere, Ada and consumer Blackwell: cp.async fills the pipeline, and every warp multiplies from it."""

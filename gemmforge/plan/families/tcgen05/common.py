@@ -1,0 +1,85 @@
+"""What both DSLs' tcgen05 kernels share: one CTA to a tile of 128 rows, with accumulators in tensor memory."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from ....runtime.launch import Cost
+from ...epilogue.layout import Axis, Layout
+from ...epilogue.lower import TileProgram
+from ...epilogue.schedule import Schedule
+from ...kernel_spec import FamilyParams, InfeasiblePlanError, schedule_of
+from ...mainloop import Mainloop
+from ...mainloop.tma import TmaLoad
+from ...plan import Plan
+from ...shared_memory import Barriers
+from ..rough_cost import Rates, epilogue_nanoseconds
+
+TMEM_LANES = 128  # each holds a row of the tile
+STEP_BYTES = 128  # of K
+MOST_STAGES = 8
+GROUP_M = 16
+INSTRUCTIONS = (r"UTC\w*MMA", "UTMALDG", "LDTM")
+
+_RATES = Rates(flops=11000, loaded_bytes=90)
+_DEEP_ENOUGH = 4  # stages
+
+
+@dataclass(frozen=True)
+class Tcgen05Params(FamilyParams):
+    a: TmaLoad
+    b: TmaLoad
+    accumulators: int  # in tensor memory. With two, a tile's epilogue overlaps the next tile's mainloop
+
+
+def accumulator_barriers(accumulators: int, readers: int) -> tuple[Barriers, Barriers]:
+    """`readers` is how many arrivals free an accumulator."""
+    return (
+        Barriers("acc_full", accumulators, 1, "an accumulator is complete"),
+        Barriers("acc_empty", accumulators, readers, "an accumulator is free"),
+    )
+
+
+def epilogue_schedule(program: TileProgram, plan: Plan) -> Schedule:
+    """Thread i of a warpgroup reads lane i. Two warpgroups alternate along it, in the longest runs that suit groups."""
+    rows = Axis.of(TMEM_LANES, {bit: 1 << bit for bit in range(7)})
+    cols = Axis.of(plan.subtile_n, {7: (plan.subtile_n & -plan.subtile_n) // 2} if plan.warps == 8 else {})
+    return schedule_of(program, Layout(rows, cols), 32, reads=plan.prefetch > 0, stores=plan.buffers > 0)
+
+
+def with_most_stages(plan: Plan, schedule: Schedule, stage_bytes: int, other_bytes: int) -> Plan:
+    """Also drops the buffers that the epilogue has no use for."""
+    stages = (plan.target.shared_bytes - other_bytes) // stage_bytes
+    if stages < 2:
+        raise InfeasiblePlanError("its stages and the epilogue's buffers do not fit in shared memory")
+    buffers, prefetch = plan.buffers * bool(schedule.outputs), plan.prefetch * bool(schedule.inputs)
+    return replace(plan, stages=min(stages, MOST_STAGES), buffers=buffers, prefetch=prefetch)
+
+
+def best_buffered(
+    shape: Plan, part_n: int, widths: Sequence[int], deepen: Callable[[Plan], Plan], problem: str
+) -> Plan:
+    """Pipeline stages come first, then room to overlap stores and loads, then the order of the subtile `widths`.
+
+    `deepen` gives a plan its stages, or raises InfeasiblePlanError. `problem` is the reason if there is no width.
+    """
+    fitted, error = [], InfeasiblePlanError(problem)
+    for buffers, prefetch in ((2, 2), (2, 1), (1, 1), (0, 0)):
+        for width in widths:
+            try:
+                plan = deepen(replace(shape, subtile_n=width, buffers=buffers, prefetch=min(prefetch, part_n // width)))
+            except InfeasiblePlanError as infeasible:
+                error = infeasible
+                continue
+            if plan.stages >= _DEEP_ENOUGH and buffers:
+                return plan
+            fitted.append(plan)
+    if not fitted:
+        raise error
+    return max(fitted, key=lambda plan: min(plan.stages, _DEEP_ENOUGH - 1))
+
+
+def cost_of(plan: Plan, mainloop: Mainloop, schedule: Schedule) -> Cost:
+    """All but the last tile's epilogue overlaps the next tile's mainloop."""
+    step, epilogue = round(max(_RATES.step(plan, mainloop)), 1), epilogue_nanoseconds(plan, schedule)
+    exposed, last = round(0.1 * epilogue), round(epilogue)
+    return Cost(launch=3000, step=step, step_bytes=mainloop.stage_bytes, tile=exposed, drain=last)

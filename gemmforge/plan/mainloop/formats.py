@@ -1,0 +1,46 @@
+"""The formats that a mainloop can dequantise. Each DSL has one template with their decoders."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ...dtypes import BF16, E4M3, E8M0, F16, Dtype
+from .operands import OperandTile
+
+
+@dataclass(frozen=True)
+class QuantisedFormat:
+    """Gluon decodes one to f32. CuTeDSL decodes pairs of codes, exactly: to f16, and some formats to bf16 too."""
+
+    codes_per_cycle: int  # that an H100's SM dequantises in registers, with two warpgroups at work
+    bf16_scales: tuple[Dtype, ...] = ()  # the scales that can be applied to its bf16 pairs, exactly
+    bf16_in_64ths: bool = False  # its bf16 pairs still lack a factor, which comes with the zero point
+    folds_e8m0: bool = False  # a small e8m0 scale can take over the last multiplication of its bf16 decoder
+    four_ctas_per_sm: bool = False  # it is so slow to decode that the smallest tile gains from that occupancy
+
+
+FORMATS = {
+    "e4m3": QuantisedFormat(36),
+    "e5m2": QuantisedFormat(36),
+    "u4": QuantisedFormat(56, (BF16, E4M3), bf16_in_64ths=True),  # an e8m0 scale has no room for the factor
+    "e2m1": QuantisedFormat(45, (BF16, E8M0, E4M3), folds_e8m0=True, four_ctas_per_sm=True),
+}
+_F16_SCALES = (F16, E4M3)
+
+
+@dataclass(frozen=True)
+class PairDecoder:
+    """How CuTeDSL turns two codes and their scale into one register of the MMA's operand."""
+
+    dtype: Dtype
+    decodes_to: Dtype
+    scaling: Literal["f32", "packed", "packed_64ths"]  # packed scales both elements in one 16-bit instruction
+    folds_scales: bool = False
+
+
+def pair_decoder(weights: OperandTile) -> PairDecoder:
+    assert weights.scales
+    row, scale = FORMATS[weights.dtype.name], weights.scales.dtype
+    if weights.mma_dtype is BF16 and scale in row.bf16_scales:
+        folds = row.folds_e8m0 and scale is E8M0
+        return PairDecoder(weights.dtype, BF16, "packed_64ths" if row.bf16_in_64ths else "packed", folds)
+    return PairDecoder(weights.dtype, F16, "packed" if weights.mma_dtype is F16 and scale in _F16_SCALES else "f32")

@@ -1,0 +1,103 @@
+"""The tile scheduler: which tiles a problem has, and how they are distributed over CTAs.
+
+A kernel sees only work tiles, each with its own range of K. Each variant here has one template, which prints it.
+"""
+
+from dataclasses import dataclass, replace
+
+from ..recipe.model import Problem, Recipe, Size
+from ..runtime.dispatch import Work
+from ..runtime.launch import View
+from .arguments import KernelArgument, pointer_view, size
+from .plan import Plan
+
+_XCDS = 8  # of an AMD GPU, each with its own L2
+
+
+@dataclass(frozen=True)
+class ProblemVariant:
+    """Its template counts the tiles, and locates one from its number."""
+
+    template: str
+    arguments: tuple[KernelArgument, ...] = ()  # beside M, N and K
+    ragged_m: bool = False  # a tile may start at any row, and the grid is only an upper bound
+    ragged_k: bool = False  # a tile's range of K may start anywhere, and all outside it must read as zero
+
+    @property
+    def reads_offsets(self) -> bool:
+        """Then locating a tile loads from global memory, so it is slow, and has to wait for the previous kernel."""
+        return self.ragged_m or self.ragged_k
+
+    @property
+    def has_batches(self) -> bool:
+        return bool(self.arguments)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """Its template gives each CTA its work tiles."""
+
+    template: str
+    persistent: bool = True
+    splits_k: bool = False  # then its `finish_tile` adds up the partial accumulators
+
+
+_OFFSETS = pointer_view(View("offsets", "offsets", False, 4), "i32", 4, 1)
+PROBLEMS: dict[Problem, ProblemVariant] = {
+    "dense": ProblemVariant("shared/scheduler/dense.py.j2"),
+    "batched": ProblemVariant("shared/scheduler/batched.py.j2", (size("e"),)),
+    "ragged_m": ProblemVariant("shared/scheduler/ragged_m.py.j2", (_OFFSETS,), ragged_m=True),
+    "ragged_k": ProblemVariant("shared/scheduler/ragged_k.py.j2", (_OFFSETS,), ragged_k=True),
+}
+PERSISTENT = Distribution("shared/scheduler/persistent.py.j2")
+TILE_PER_CTA = Distribution("shared/scheduler/tile_per_cta.py.j2", persistent=False)
+SPLIT_K = Distribution("cutedsl/scheduler/split_k.py.j2", splits_k=True)
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    problem: ProblemVariant
+    distribution: Distribution
+    group_m: int  # in clusters
+    most_splits: int
+    xcds: int  # CTAs go to this many L2 caches in turn
+
+    @property
+    def arguments(self) -> tuple[KernelArgument, ...]:
+        return size("m"), size("n"), size("k"), *self.problem.arguments
+
+
+def problem_of(recipe: Recipe) -> ProblemVariant:
+    return PROBLEMS[recipe.problem]
+
+
+def scheduler_of(recipe: Recipe, plan: Plan, *, persistent: bool, most_splits: int = 1) -> Scheduler:
+    """The family says whether its kernel loops over tiles, and how many ways it has room to split K."""
+    distribution = PERSISTENT if persistent else TILE_PER_CTA
+    if most_splits > 1:
+        distribution = SPLIT_K
+    group_m = max(1, plan.group_m // plan.cluster_m)
+    return Scheduler(
+        problem_of(recipe), distribution, group_m, most_splits, _XCDS if plan.target.vendor == "amd" else 1
+    )
+
+
+def scheduler_rules(recipe: Recipe, plan: Plan) -> dict[str, bool]:
+    return {
+        "gathered rows cannot be multicast": not recipe.gather or plan.cluster_n == 1,
+        "a ragged K cannot be split": not (problem_of(recipe).ragged_k and plan.split_k),
+    }
+
+
+def suited_to_problem(recipe: Recipe, shape: Plan) -> Plan:
+    """The nearest shape to a dense problem's that keeps `scheduler_rules`."""
+    problem = problem_of(recipe)
+    if problem.ragged_k:
+        return replace(shape, split_k=False)
+    if problem.ragged_m:  # a cluster along M would round each expert's rows up to two tiles
+        return replace(shape, cluster_m=1, cluster_n=1, group_m=shape.group_m * shape.cluster_m)
+    return replace(shape, cluster_n=1) if recipe.gather else shape
+
+
+def work_of(recipe: Recipe, size: Size) -> Work:
+    return Work(size.m, size.n, size.k, size.e, recipe.problem)
