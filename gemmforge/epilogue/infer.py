@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 from ..dtypes import BOOL, I64, Dtype, Kind
-from ..errors import Position, RecipeError
+from ..errors import Position, RecipeError, quote
 from .fold import Number, exact_power, exact_reciprocal, to_f32
 from .ir import (
     FULL,
@@ -123,13 +123,21 @@ class Builder:
 
     def cast(self, value: Node, dtype: Dtype) -> Node:
         if dtype is BOOL:
-            return self.for_store(value, dtype)
+            return self._for_store(value, dtype)
         value = self.convert(value, "int")
         if dtype is I64 and value.kind == "int":
             return value
         return self._node(Cast, dtype.kind, value.shape, [value], dtype=dtype)
 
-    def for_store(self, value: Node, dtype: Dtype) -> Node:
+    def output(self, name: str, value: Node, dtype: Dtype) -> Node:
+        if value.shape.rows is None or value.shape.cols is None:
+            raise self.refuse(
+                f"the output {quote(name)} is {self.describe(value)}, but an output needs both axes",
+                "Combine it with a value that varies along m and n, such as acc.",
+            )
+        return self._for_store(value, dtype)
+
+    def _for_store(self, value: Node, dtype: Dtype) -> Node:
         """Converts to the dtype's kind, except that a float stays a float: a store to an integer dtype rounds it."""
         if dtype is BOOL and value.kind != "bool":
             return self.apply("ne", value, self.constant(0))

@@ -11,7 +11,7 @@ from .forms import FUNCTIONS, OPERATORS, form_hint, function_hint, usage
 from .infer import Builder
 from .ir import Acc, Group, Input, Node, Program, Read, in_order
 from .ops import REDUCTIONS
-from .rules import check_chunked_splits, find_multiples
+from .rules import check_chunked_splits, check_split_group, find_multiples
 from .source import EpilogueSource
 
 
@@ -65,14 +65,7 @@ class _Parser:
             raise RecipeError(
                 position, f"the epilogue never assigns {quote(name)}", f"Assign it, or rename this output.{hint}"
             )
-        value = self._look_up(name)
-        if value.shape.rows is None or value.shape.cols is None:
-            raise RecipeError(
-                position,
-                f"the output {quote(name)} is {self._build.describe(value)}, but an output needs both axes",
-                "Combine it with a value that varies along m and n, such as acc.",
-            )
-        return self._build.for_store(value, dtype)
+        return self._build.output(name, self._look_up(name), dtype)
 
     def _refuse(self, node: ast.expr | ast.stmt | ast.keyword, problem: str, hint: str) -> RecipeError:
         return RecipeError(self._source.position(node), problem, hint)
@@ -228,12 +221,8 @@ class _Parser:
             nearest = f" {suggest(name, self._groups)}" if self._groups else ""
             raise self._refuse(last, f"{function} takes a group last, and {quote(name)} is none", hint + nearest)
         group = self._groups[name]
-        if function in ("split", "join") and (group.axis != "n" or group.size not in (2, 4)):
-            raise self._refuse(
-                last,
-                f"{function} takes a group of 2 or 4 along n, but {quote(name)} is {group.size} along {group.axis}",
-                "Declare one such as pair: {axis: n, size: 2}.",
-            )
+        if function in ("split", "join"):
+            check_split_group(function, group, self._source.position(last))
         return group
 
     def _dtype(self, expression: ast.expr) -> Dtype:

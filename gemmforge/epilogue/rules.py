@@ -3,10 +3,20 @@
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from ..errors import RecipeError
+from ..errors import Position, RecipeError, quote
 from .chunks import find_chunks
-from .ir import Acc, Broadcast, Coordinate, Extent, Join, Multiple, Node, Read, Reduce, Split, in_order
+from .ir import Acc, Broadcast, Coordinate, Extent, Group, Join, Multiple, Node, Read, Reduce, Split, in_order
 from .shapes import describe_extent
+
+
+def check_split_group(function: str, group: Group, position: Position) -> None:
+    """`function` is split or join."""
+    if group.axis != "n" or group.size not in (2, 4):
+        raise RecipeError(
+            position,
+            f"{function} takes a group of 2 or 4 along n, but {quote(group.name)} is {group.size} along {group.axis}",
+            "Declare one such as pair: {axis: n, size: 2}.",
+        )
 
 
 def check_chunked_splits(nodes: Sequence[Node]) -> None:

@@ -10,8 +10,8 @@ from dataclasses import replace
 from ..epilogue import ir
 from ..epilogue.infer import Builder
 from ..epilogue.ops import POINTWISE, REDUCTIONS
-from ..epilogue.rules import check_chunked_splits, find_multiples
-from ..epilogue.shapes import spreads_over, with_extent
+from ..epilogue.rules import check_chunked_splits, check_split_group, find_multiples
+from ..epilogue.shapes import broadcasts_over, with_extent
 from ..errors import quote, suggest
 from .inputs import check_extents
 from .model import Output, Recipe
@@ -69,12 +69,7 @@ class _Rebuilder:
     def result(self, output: Output, value: ir.Node) -> ir.Node:
         build = self._build
         build.position = value.position
-        if value.shape.rows is None or value.shape.cols is None:
-            raise build.refuse(
-                f"the output {quote(output.name)} is {build.describe(value)}, but an output needs both axes",
-                "Combine it with a value that varies along m and n, such as acc.",
-            )
-        return build.for_store(value, output.dtype)
+        return build.output(output.name, value, output.dtype)
 
     def _make(self, node: ir.Node, args: Sequence[ir.Node]) -> ir.Node:
         build = self._build
@@ -108,12 +103,12 @@ class _Rebuilder:
             case ir.Broadcast() as broadcast, [arg]:
                 return self._broadcast(broadcast, arg)
             case ir.Split(group=group, member=member), [arg]:
-                self._check_splits(group)
+                self._check_splits("split", group)
                 if member not in range(group.size):
                     raise build.refuse(f"a split by {group.size} has no member {member}", "Count members from 0.")
                 return build.split(arg, group)[member]
             case ir.Join(group=group), _ if len(args) == group.size:
-                self._check_splits(group)
+                self._check_splits("join", group)
                 return build.join(args, group)
         raise build.refuse(f"this {type(node).__name__} has the wrong number of arguments: {len(args)}", _USE_BUILDER)
 
@@ -121,7 +116,7 @@ class _Rebuilder:
         """`Builder` makes these only where two values meet, so it has no method to check one."""
         self._check_shape(node)
         coarse, fine = arg.shape.along(node.axis), node.shape.along(node.axis)
-        if not (coarse and fine and spreads_over(coarse, fine) and 1 < node.times == coarse.group // fine.group):
+        if not (coarse and fine and broadcasts_over(coarse, fine) and 1 < node.times == coarse.group // fine.group):
             before, after = self._build.describe(arg), self._build.describe(node)
             problem = f"{before} repeated {node.times} times along {node.axis} is not {after}"
             raise self._build.refuse(problem, _USE_BUILDER)
@@ -140,11 +135,6 @@ class _Rebuilder:
             problem = f"the program uses the group {quote(forms[0].name)}, which is not among the groups in that form"
             raise self._build.refuse(problem, "Give the same `Group` to the node and to `groups`.")
 
-    def _check_splits(self, group: ir.Group) -> None:
+    def _check_splits(self, function: str, group: ir.Group) -> None:
         self._check_declared(group)
-        if group.axis != "n" or group.size not in (2, 4):
-            found = f"{quote(group.name)} is {group.size} along {group.axis}"
-            raise self._build.refuse(
-                f"split and join take a group of 2 or 4 along n, but {found}",
-                "Declare one such as pair: {axis: n, size: 2}.",
-            )
+        check_split_group(function, group, self._build.position)
