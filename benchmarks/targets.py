@@ -63,6 +63,14 @@ _FEATURES = {
 }
 
 
+_SHORT_KINDS = {
+    "promoted": "promoted",
+    "block_scaled": "MMA",
+    "dequantised_in_registers": "registers",
+    "dequantised_in_shared": "shared",
+}
+
+
 def _recipe(keys: dict[str, Any]) -> Recipe:
     whole = {"a": "bf16", "b": keys.get("a", "bf16"), "outputs": {"out": "bf16"}} | keys
     return recipes_from_text(yaml.safe_dump(whole), "sample.yaml")[0]
@@ -107,11 +115,12 @@ def _feature_table() -> str:
 
 def _scaling_table() -> str:
     def method(recipe: Recipe, target: Target) -> str:
-        if not _serves([recipe], target, "gluon"):
-            return "-"
-        return str(kernel_spec(recipe, fallback_chains(recipe, target, "gluon")[0][0]).facts.product.scaling)
+        backends = [backend for backend in target.backends if _serves([recipe], target, backend)]
+        plans = [fallback_chains(recipe, target, backend)[0][0] for backend in backends]
+        kinds = dict.fromkeys(_SHORT_KINDS[kernel_spec(recipe, plan).mainloop.kind] for plan in plans)
+        return ", ".join(kinds) or "-"
 
-    targets = [target for target in TARGETS.values() if target.family != "wgmma"]
+    targets = list(TARGETS.values())
     recipes = {name: _recipe(samples[0]) for name, samples in _SCALED.items()}
     rows = [[name, *(method(recipe, target) for target in targets)] for name, recipe in recipes.items()]
     return _table(["Operands", *map(str, targets)], rows)
