@@ -43,6 +43,7 @@ class ScaleReader:
     scales: Scales
     rows: int
     axis: int
+    spans_parts: bool = False  # whether those rows may be of several parts
 
     @property
     def uniform(self) -> bool:
@@ -50,6 +51,11 @@ class ScaleReader:
         scales = self.scales
         aligned = scales.parts == 1 and not (scales.access.ragged_m or scales.access.gathered)
         return aligned and scales.block_rows % self.rows == 0
+
+    @property
+    def in_two_blocks(self) -> bool:
+        """Whether two scalar loads serve them. A load for each row would hold far more registers."""
+        return self.scales.parts > 1 and not self.spans_parts and self.scales.block_rows % self.rows == 0
 
 
 def scales_of(side: str, operand: Operand, access: OperandAccess, parts: int, converts_fp8: bool) -> Scales | None:

@@ -101,9 +101,9 @@ class WgmmaGluon(WgmmaPlanner):
             return RewrittenOperand(tile, layout, stored, scales)
 
         readers = [
-            ScaleReader(scales, instruction_n, 1)
+            ScaleReader(scales, instruction_n, 1, spans_parts=True)
             if (scales.side == "a") == plan.swap_ab
-            else ScaleReader(scales, mma_m, 0)
+            else ScaleReader(scales, mma_m, 0, spans_parts=True)
             for scales in mainloop.scales
         ]
         return GluonWgmmaParams(
