@@ -63,13 +63,12 @@ def _load(spec: KernelSpec[FamilyParams], read: Value) -> str:
     if read in schedule.staged_reads:
         return f"{label}: contiguous, prefetched by TMA"
     lanes = schedule.direct_reads[read]
-    ahead = ", once for each tile" if spec.reuses_preloads else ", one subtile ahead"
     how = {
         "uniform": f"uniform over {lanes.width} columns" if read.varies[1] else "uniform along n",
         "contiguous": f"contiguous, {lanes.width} at a time ({lanes.width * read.detail.dtype.storage_bytes} bytes)",
         "gather": "gather",
     }[lanes.kind]
-    return f"{label}: {how}{ahead * (read in schedule.preloads)}"
+    return f"{label}: {how}{', one subtile ahead' * (read in schedule.preloads)}"
 
 
 def _reduction(spec: KernelSpec[FamilyParams], value: Value) -> str:

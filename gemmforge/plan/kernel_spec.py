@@ -90,11 +90,6 @@ class KernelSpec(Generic[Params]):
         return self.plan.subtiles(self.schedule.program.parts)
 
     @property
-    def reuses_preloads(self) -> bool:
-        """Subtiles along m all read the same column inputs. Loading them again would keep their addresses live."""
-        return bool(self.plan.subtile_m) and not any(read.varies[0] for read in self.schedule.preloads)
-
-    @property
     def unrolled_instructions(self) -> int:
         """An estimate of the epilogue's length, since every subtile is unrolled."""
         return self.schedule.issue_slots * self.subtiles

@@ -40,6 +40,7 @@ class Distribution:
     template: str
     persistent: bool = True
     splits_k: bool = False  # then its `finish_tile` adds up the partial accumulators
+    whole_k: bool = False  # promises that no work tile has only a part of its tile's K
 
 
 _OFFSETS = pointer_view(View("offsets", "offsets", False, 4), "i32", 4, 1)
@@ -49,8 +50,8 @@ PROBLEMS: dict[Problem, ProblemVariant] = {
     "ragged_m": ProblemVariant("shared/scheduler/ragged_m.py.j2", (_OFFSETS,), ragged_m=True),
     "ragged_k": ProblemVariant("shared/scheduler/ragged_k.py.j2", (_OFFSETS,), ragged_k=True),
 }
-PERSISTENT = Distribution("shared/scheduler/persistent.py.j2")
-TILE_PER_CTA = Distribution("shared/scheduler/tile_per_cta.py.j2", persistent=False)
+PERSISTENT = Distribution("shared/scheduler/persistent.py.j2", whole_k=True)
+TILE_PER_CTA = Distribution("shared/scheduler/tile_per_cta.py.j2", persistent=False, whole_k=True)
 SPLIT_K = Distribution("cutedsl/scheduler/split_k.py.j2", splits_k=True)
 
 
@@ -65,6 +66,11 @@ class Scheduler:
     @property
     def arguments(self) -> tuple[KernelArgument, ...]:
         return size("m"), size("n"), size("k"), *self.problem.arguments
+
+    @property
+    def equal_steps(self) -> bool:
+        """Whether all work tiles are equally long."""
+        return self.distribution.whole_k and not self.problem.ragged_k
 
 
 def problem_of(recipe: Recipe) -> ProblemVariant:

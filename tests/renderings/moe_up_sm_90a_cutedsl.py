@@ -241,7 +241,7 @@ def produce(problem, operands):
     for index in cutlass.range(scheduler.first, scheduler.end, scheduler.stride, unroll=1):
         work = work_tile(scheduler, index)
         cute.arch.griddepcontrol_launch_dependents()
-        rows = gathered_rows(operands, work)
+        rows = [row_address(operands.a, row) for row in gathered_rows(operands, work)]
         for step in cutlass.range(work.steps, unroll=1):
             wait(EMPTY_BARRIERS, state)
             load_stage(operands, work, work.k_begin + step * TILE_K, state.stage, b_policy, rows)
@@ -274,18 +274,22 @@ def gathered_rows(operands, work):
     ]
 
 
+def row_address(a, row):
+    """Negative for a row of zeros."""
+    return where(row < 0, I64(-16), a.pointer + to_i64(row) * (a.strides[0] * A_ITEM_BYTES))
+
+
 def gather_a(a, rows, k0, stage):
-    """This thread arrives on the full barrier once its copies have landed. A copy of 0 bytes fills in zeros."""
-    pointer, (_, k), (stride,) = a
+    """This thread arrives on the full barrier once its copies have landed. A copy that ignores its source is zeros."""
     row, chunk = (thread_index() & (GATHER_THREADS - 1)) >> 3, thread_index() & 7
     mine = shared_address(A_STAGES) + stage * A_BYTES + row * 128 + ((chunk ^ (row & 7)) << 4)
     for box in range(TILE_K * A_ITEM_BYTES // 128):
         col = k0 + (box * 128 // A_ITEM_BYTES) + chunk * (16 // A_ITEM_BYTES)
-        start, size = pointer + to_i64(col) * A_ITEM_BYTES, where(col < k, 16, 0)
+        offset, past_k = to_i64(col) * A_ITEM_BYTES, col >= a.extents[1]
         for i, source in enumerate(rows):
             text = f"cp.async.cg.shared.global.L2::128B [$0+{(box * TILE_M + i * GATHER_ROWS) * 128}], [$1], 16, $2;"
-            address = start + to_i64(maximum(source, 0)) * (stride * A_ITEM_BYTES)
-            ptx(text, [], mine, address, where(source < 0, 0, size))
+            address = source + offset
+            ptx(text, [], mine, address, (source < 0) | past_k)
     ptx("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", [], shared_address(FULL_BARRIERS) + 8 * stage)
 
 
@@ -332,7 +336,7 @@ def consume(problem, operands, arguments, warp):
     consumer = quotient(warp, WARPS)
     first = scheduler.first + consumer * scheduler.stride
     for index in cutlass.range(first, scheduler.end, CONSUMERS * scheduler.stride, unroll=1):
-        state = skip(state, steps_before(scheduler, index))
+        state = skip(consumer_state(), (CONSUMERS * tiles_done + consumer) * steps_at(scheduler, index))
         work = work_tile(scheduler, index)
         preloaded = begin_epilogue(arguments, work, tiles_done)
         acc = zero_accumulator()
@@ -475,12 +479,6 @@ def steps_at(scheduler, index):
 def finish_tile(scheduler, acc, preloaded, arguments, work, tiles_done):
     """A work tile has all of its K, so its accumulator is complete."""
     run_epilogue(acc, preloaded, arguments, work, tiles_done)
-
-
-def steps_before(scheduler, index):
-    """Of this CTA's previous work tile; 0 before its first."""
-    previous = maximum(index - scheduler.stride, scheduler.first)
-    return where(index > scheduler.first, steps_at(scheduler, previous), 0)
 
 
 class ScannedProblem(NamedTuple):

@@ -136,6 +136,11 @@ class TmaLoad:
         return [copy._replace(tensor_map=f"{self.side}_strips") for copy in self.copies if copy.corner[-2] == 0]
 
     @property
+    def keeps_addresses(self) -> bool:
+        """Whether a gathering thread has registers for its rows' addresses. If not, each step computes them again."""
+        return self.tile.rows <= 128
+
+    @property
     def transaction_bytes(self) -> int:
         """What TMA reports to the stage's barrier for a whole tile."""
         return 0 if self.method == "cp_async" else self.tile.bytes
