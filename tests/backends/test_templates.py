@@ -1,10 +1,16 @@
 """Templates only print, and what they print is under review."""
 
+import ast
+from collections import Counter
+
 import pytest
 from jinja2 import Environment, nodes
 
 from gemmforge.backends.render import formatted
 from gemmforge.paths import TEMPLATES
+from gemmforge.plan.candidates import fallback_chains
+from gemmforge.targets import TARGETS
+from tests.support.cutedsl_families import FAULTS, FAULTY_CASE, recipe_named, with_tcgen05_in_software
 from tests.support.renderings import FOLDER, renderings
 
 KERNEL_TEMPLATES = sorted(path for name in ("cutedsl", "gluon", "shared") for path in (TEMPLATES / name).rglob("*.j2"))
@@ -31,3 +37,14 @@ def test_the_checked_in_renderings_are_current():
     assert set(FOLDER.glob("*.py")) == set(current)
     for path, text in current.items():
         assert formatted(path.read_text(encoding="utf-8")) == text, "run `python -m tests.support.renderings`"
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_software_tcgen05_fits_the_rendered_kernel(fault):
+    """Only a GPU runs it. It must replace `ptx` alone, and each planted fault must find its place."""
+    target, name, chain = FAULTY_CASE
+    recipe = recipe_named(name)
+    plan = fallback_chains(recipe, TARGETS[target], "cutedsl")[chain][0]
+    module = ast.parse(with_tcgen05_in_software(recipe, plan, fault).text)
+    defined = Counter(node.name for node in module.body if isinstance(node, ast.FunctionDef | ast.ClassDef))
+    assert [name for name, count in defined.items() if count > 1] == ["ptx"]

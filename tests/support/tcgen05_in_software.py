@@ -33,7 +33,7 @@ def pointer_address():
     return KERNEL["shared_address"](KERNEL["SHARED_BYTES"] - 8)
 
 
-def first_column():
+def first_allocated():
     """Not 0, where that is possible, so that a kernel has to use the address that it was given."""
     return TMEM_COLUMNS - allocated_columns[-1]
 
@@ -41,7 +41,7 @@ def first_column():
 def cells(address, count):
     """Where this thread's lane of the first of `count` columns is kept."""
     column = address & 0xFFFF
-    require((column >= first_column()) & (column + count <= TMEM_COLUMNS))
+    require((column >= first_allocated()) & (column + count <= TMEM_COLUMNS))
     (memory,) = assemble("ld.shared.b64 $0, [$1];", [I64], pointer_address())
     return memory + I64(4 * (column * TMEM_LANES + (address >> 16) + own_lane()))
 
@@ -54,7 +54,7 @@ def reachable(address, count):
 
 @cute.jit
 def poison():
-    first = cells(I32(first_column()), 0)
+    first = cells(I32(first_allocated()), 0)
     for row in cutlass.range(allocated_columns[-1] * TMEM_LANES // 32, unroll=1):
         assemble("st.global.b32 [$0], 0x7FFFFFFF;", [], first + I64(128 * row))
 
@@ -66,20 +66,20 @@ def do_alloc(text, results, destination):
     declare = f".global .align 16 .b8 tmem[{MOST_SMS * size}]; .reg .b32 sm; .reg .b64 all;"
     mine = f"mov.u32 sm, %smid; mov.u64 all, tmem; mad.wide.u32 all, sm, {size}, all;"
     assemble(f"{{ {declare} {mine} st.shared.b64 [$0], all; }}", [], pointer_address())
-    assemble(f"st.shared.b32 [$0], {first_column()};", [], destination)
+    assemble(f"st.shared.b32 [$0], {first_allocated()};", [], destination)
     poison()
 
 
 def do_dealloc(text, results, address):
     assert text.endswith(f", {allocated_columns[-1]};")
-    require(address == first_column())
+    require(address == first_allocated())
     poison()
 
 
 def do_ld(text, results, address):
     assert f".32x32b.x{len(results)}.b32" in text and len(results).bit_count() == 1
     # One warp dawdles over the first accumulator, so that the MMAs get as far ahead as their barriers let them.
-    late = (address >> 16 == 96) & (address & 0xFFFF < first_column() + allocated_columns[-1] // 2)
+    late = (address >> 16 == 96) & (address & 0xFFFF < first_allocated() + allocated_columns[-1] // 2)
     assemble("@$0 nanosleep.u32 1000000;" * 3, [], late)
     first = reachable(address, len(results))
     return [
