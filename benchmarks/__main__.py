@@ -29,7 +29,9 @@ from gemmforge.paths import RECIPES
 from gemmforge.recipe.load import find_recipe_files, load_recipes
 
 from .handwritten import EPILOGUES
+from .layer import LayerTask, recipes_of
 from .limits import excess, judge, section
+from .model_sizes import models
 from .suite import FOLDER, Set, Workload, load_suite
 
 SuiteTask = tuple[Set, Workload, BenchTask]
@@ -58,9 +60,7 @@ def main(
 ) -> None:
     sets, out = _chosen(names, everything), out.absolute()
     kernels = _build(sets, out)
-    jobs = [
-        (one, row, _task(one, row, kernels[row.recipe], out)) for one in sets for row in one.rows if kernels[row.recipe]
-    ]
+    jobs = [(one, row, task) for one in sets for row in one.rows if (task := _task(one, row, kernels, out))]
     if build_only:
         sys.exit(not all(kernels.values()))
     if not jobs:
@@ -94,7 +94,7 @@ def _build(sets: Sequence[Set], out: Path) -> dict[str, list[Built]]:
     """By recipe. One that is missing or cannot be built has no kernels, and its rows will have no figure."""
     files = find_recipe_files([RECIPES, FOLDER / "recipes"])
     known = {recipe.name: recipe for file in files for recipe in load_recipes(file)}
-    names, recipes = dict.fromkeys(row.recipe for one in sets for row in one.rows), []
+    names, recipes = dict.fromkeys(name for one in sets for row in one.rows for name in _recipes(one, row)), []
     for name in names:
         try:
             select(known[name])
@@ -109,11 +109,18 @@ def _build(sets: Sequence[Set], out: Path) -> dict[str, list[Built]]:
     return {name: [built for built in outcome.kernels if built.recipe.name == name] for name in names}
 
 
-def _task(one: Set, row: Workload, kernels: list[Built], out: Path) -> BenchTask:
-    epilogue = EPILOGUES.get(row.recipe)
-    return BenchTask(
-        tuple(kernels), row.size, one.name, one.each_backend, one.pytorch, one.host, row.uneven, epilogue, out
-    )
+def _recipes(one: Set, row: Workload) -> list[str]:
+    return list(dict.fromkeys(recipes_of(models()[row.recipe]))) if one.layers else [row.recipe]
+
+
+def _task(one: Set, row: Workload, built: dict[str, list[Built]], out: Path) -> BenchTask | None:
+    names = _recipes(one, row)
+    if not all(built[name] for name in names):
+        return None
+    kernels, epilogue = tuple(each for name in names for each in built[name]), EPILOGUES.get(row.recipe)
+    if one.layers:
+        return LayerTask(kernels, row.size, one.name, model=row.recipe)
+    return BenchTask(kernels, row.size, one.name, one.each_backend, one.pytorch, one.host, row.uneven, epilogue, out)
 
 
 def _repeat_misses(run: Bench, jobs: Sequence[SuiteTask], path: Path, deadline: float) -> None:

@@ -1,13 +1,16 @@
 """Checks a result's rows against the suite's limits. A figure that is missing never passes."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gemmforge.bench.results import OURS, Row, geomean
+from gemmforge.bench.results import BARE, OURS, Row, geomean
 from gemmforge.bench.text import markdown, table
 from gemmforge.targets import BACKENDS
 
 from .suite import Limit, Set, Workload
+
+_RANGE_ENDS = (16, 128, 1024, 16384)
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,8 @@ def row_of(workload: Workload, rows: Sequence[Row]) -> Row | None:
 
 def excess(one_set: Set, workload: Workload, row: Row) -> float:
     """The row's worst ratio over its bound. Above 1, it misses a limit."""
-    bounded = [(row.ratio(limit.of, limit.over), _bound(limit, workload)) for limit in one_set.limits]
+    covering = [limit for limit in one_set.limits if _covers(limit, workload)]
+    bounded = [(row.ratio(limit.of, limit.over), _bound(limit, workload)) for limit in covering]
     return max((ratio / bound for ratio, bound in bounded if ratio and bound), default=0.0)
 
 
@@ -35,16 +39,36 @@ def judge(one_set: Set, rows: Sequence[Row]) -> list[LimitVerdict]:
 def section(one_set: Set, rows: Sequence[Row]) -> str:
     """The set's figures, and then its limits, as Markdown."""
     lines = [[each.rule, each.reached, "holds" if each.holds else "MISSED"] for each in judge(one_set, rows)]
-    tables = [table(rows)] if rows else []
+    tables = [_by_range(rows) if one_set.drawn else table(rows)] if rows else []
     return "\n\n".join([f"### {one_set.name}", *tables, markdown([["Limit", "Reached", "Verdict"], *lines])]) + "\n"
 
 
+def _by_range(rows: Sequence[Row]) -> str:
+    """By recipe and number of tokens, which is K in a weight's gradient."""
+    groups: dict[tuple[str, int], list[tuple[float, Row]]] = {}
+    for row in rows:
+        if ratio := row.ratio(OURS):
+            tokens = row.size.k if "_tn_" in row.recipe else row.size.m
+            groups.setdefault((row.recipe, bisect_left(_RANGE_ENDS, tokens)), []).append((ratio, row))
+    lines = [["Recipe", "Tokens", "Sizes", "ours, geomean", "Worst", "At M x N x K"]]
+    for (recipe, place), pairs in sorted(groups.items()):
+        worst, row = max(pairs, key=lambda pair: pair[0])
+        tokens = f"{(0, *_RANGE_ENDS)[place] + 1} to {_RANGE_ENDS[place]}"
+        mean = geomean(ratio for ratio, _ in pairs)
+        lines.append([f"`{recipe}`", tokens, str(len(pairs)), f"{mean:.3f}", f"{worst:.3f}", row.size_text])
+    return markdown(lines)
+
+
+def _covers(limit: Limit, workload: Workload) -> bool:
+    return workload.size.m >= limit.least_m and (bool(workload.quack) or limit.over != "quack")
+
+
 def _bound(limit: Limit, workload: Workload) -> float | None:
-    return (workload.at_most or limit.each) if limit.each and limit.of == OURS else limit.each
+    return (workload.at_most or limit.each) if limit.each and (limit.of, limit.over) == (OURS, BARE) else limit.each
 
 
 def _judge(one_set: Set, limit: Limit, rows: Sequence[Row]) -> list[LimitVerdict]:
-    workloads = [workload for workload in one_set.rows if workload.quack or limit.over != "quack"]
+    workloads = [workload for workload in one_set.rows if _covers(limit, workload)]
     found = [row_of(workload, rows) for workload in workloads]
 
     def ratios_of(contender: str) -> list[float | None]:
@@ -54,6 +78,7 @@ def _judge(one_set: Set, limit: Limit, rows: Sequence[Row]) -> list[LimitVerdict
     if of == "best backend":
         of = min(BACKENDS, key=lambda each: (ratios_of(each).count(None), geomean(ratios_of(each)) or 0))
         name = f"{name} ({of})"
+    name = f"{name} / {limit.over}" + f", from M = {limit.least_m}" * bool(limit.least_m)
     ratios = ratios_of(of)
     missing = ratios.count(None)
     gaps = [f"no figure at {missing} of {len(ratios)} sizes"] * bool(missing)
@@ -66,12 +91,10 @@ def _judge(one_set: Set, limit: Limit, rows: Sequence[Row]) -> list[LimitVerdict
         worst = [f"worst {max(known, key=lambda pair: pair[0] / pair[1])[0]:.3f}"] if known else []
         allowed = " or ".join(f"{bound:.2f}" for bound in sorted(set(bounds)))
         reached = "; ".join([*worst, *[f"over at {over} of {len(ratios)} sizes"] * bool(over), *gaps])
-        verdicts.append(
-            LimitVerdict(f"{name} / {limit.over}: each at most {allowed}", reached, not over and not missing)
-        )
+        verdicts.append(LimitVerdict(f"{name}: each at most {allowed}", reached, not over and not missing))
     if limit.geomean:
         mean = geomean(ratios)
         reached = "; ".join([*([f"{mean:.3f}"] if mean else []), *gaps])
         holds = mean is not None and mean <= limit.geomean and not missing
-        verdicts.append(LimitVerdict(f"{name} / {limit.over}: geomean at most {limit.geomean:.2f}", reached, holds))
+        verdicts.append(LimitVerdict(f"{name}: geomean at most {limit.geomean:.2f}", reached, holds))
     return verdicts

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from gemmforge.bench.report import plot
+from gemmforge.bench.report import plot, scatter
 from gemmforge.bench.results import BadResult, Result, load_result
 from gemmforge.bench.timing import REGIMES
 from gemmforge.files import write_atomically
@@ -18,7 +18,7 @@ from .limits import section
 from .suite import load_suite
 
 _START, _END = "<!-- figures -->", "<!-- end of figures -->"
-_HEADLINE = "Fused"
+_MODEL_SIZES, _FUSED = "Model sizes", "Fused"
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -33,8 +33,11 @@ def figures(results: Sequence[Result]) -> str:
 
 
 def headline(result: Result) -> str:
-    title = f"Time over bare cuBLAS on {result.machine['gpu']}; shorter is faster"
-    return plot(result.sets()[_HEADLINE], title, ["ours", "quack", "compile", "eager"])
+    """Of the model sizes, or else of the fused kernels."""
+    sets, title = result.sets(), f"Time over bare cuBLAS on {result.machine['gpu']}"
+    if rows := sets.get(_MODEL_SIZES):
+        return scatter(rows, f"{title}, at {len(rows)} untuned sizes; lower is faster")
+    return plot(sets[_FUSED], f"{title}; shorter is faster", ["ours", "quack", "compile", "eager"])
 
 
 @click.command(help=__doc__)
@@ -46,11 +49,12 @@ def main(paths: Sequence[Path], page: Path | None, picture: Path | None) -> None
         results = [load_result(path) for path in paths]
     except BadResult as error:
         raise click.UsageError(str(error)) from None
-    text, fused = figures(results), _last_with(_HEADLINE, results)
+    text, plotted = figures(results), _last_with(_MODEL_SIZES, results) or _last_with(_FUSED, results)
     if len({result.machine["gpu"] for result in results}) > 1:
         raise click.UsageError("the results are from different GPU models")
-    if not text or (picture and not fused):
-        raise click.UsageError(f"the results hold no {_HEADLINE + ' set to plot' if text else 'set of the suite'}")
+    if not text or (picture and not plotted):
+        missing = f"{_MODEL_SIZES} or {_FUSED} set to plot" if text else "set of the suite"
+        raise click.UsageError(f"the results hold no {missing}")
 
     if page:
         before, _, rest = (page.read_text(encoding="utf-8") if page.exists() else "").partition(_START)
@@ -60,8 +64,8 @@ def main(paths: Sequence[Path], page: Path | None, picture: Path | None) -> None
         write_atomically(page, f"{before}{_START}\n\n{text}\n{_END}{after}".encode())
     else:
         click.echo(text)
-    if picture and fused:
-        write_atomically(picture, headline(fused).encode())
+    if picture and plotted:
+        write_atomically(picture, headline(plotted).encode())
 
 
 def _last_with(name: str, results: Sequence[Result]) -> Result | None:

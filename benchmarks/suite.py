@@ -8,12 +8,14 @@ import yaml
 
 from gemmforge.recipe.model import Size
 
+from .model_sizes import draw, models
+
 FOLDER = Path(__file__).resolve().parent
 
 
 @dataclass(frozen=True)
 class Workload:
-    recipe: str
+    recipe: str  # or a model, in a set of layers
     size: Size
     quack: str = ""
     uneven: bool = False
@@ -26,6 +28,7 @@ class Limit:
     over: str
     each: float | None = None
     geomean: float | None = None
+    least_m: int = 0  # it covers no row with less
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Set:
     each_backend: bool = False
     pytorch: bool = False
     host: bool = False
+    layers: bool = False
+    drawn: bool = False  # its sizes are too many to list
     on_request: bool = False
 
 
@@ -44,9 +49,12 @@ def load_suite(path: Path = FOLDER / "suite.yaml") -> list[Set]:
 
 
 def _set(name: str, workloads: list[dict[str, Any]], limits: list[dict[str, Any]], **flags: bool) -> Set:
-    rows = []
+    rows, drawn = [], any("draw" in fields for fields in workloads)
     for fields in workloads:
         counts, weights = fields.pop("m", []), fields.pop("nk", [])
-        sizes = fields.pop("sizes", []) + [[m, n, k] for n, k in weights for m in counts]
-        rows += [Workload(size=Size(*size), **fields) for size in sizes]
-    return Set(name, tuple(rows), tuple(Limit(**limit) for limit in limits), **flags)
+        if flags.get("layers"):
+            weights = [models()[fields["recipe"]][:2]]
+        sizes = [Size(*size) for size in fields.pop("sizes", [])] + [Size(m, n, k) for n, k in weights for m in counts]
+        sizes += draw(**fields.pop("draw")) if "draw" in fields else []
+        rows += [Workload(size=size, **fields) for size in sizes]
+    return Set(name, tuple(rows), tuple(Limit(**limit) for limit in limits), drawn=drawn, **flags)

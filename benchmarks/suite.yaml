@@ -2,7 +2,38 @@
 #
 # A size is [M, N, K] or [M, N, K, E]. A limit bounds one contender's time over another's, at `each` size or as a
 # `geomean`. `at_most` is one workload's own bound for `ours` over a baseline. `quack` names QuACK's equivalent op.
+# `draw` takes sizes from models.yaml by a seed, which the cost model and the tuning table must never be fitted to.
 # Recipes come from the catalogue and from benchmarks/recipes. Sets marked `on_request` run with --set or --all.
+
+Model sizes:
+  limits:
+    - {of: ours, over: bare, each: 1.10, geomean: 0.96}
+  workloads:
+    - {recipe: linear, draw: {seed: 1000, count: 120}}
+
+Gradients:
+  on_request: true
+  limits:
+    - {of: ours, over: bare, each: 1.10, geomean: 0.97}
+  workloads:
+    - {recipe: matmul_nn_bf16, draw: {seed: 1001, count: 30, product: input}}
+    - {recipe: matmul_tn_bf16, draw: {seed: 1002, count: 30, product: weight}}
+
+Batch-invariant:
+  on_request: true
+  limits:
+    - {of: ours, over: bare, geomean: 1.03}
+  workloads:
+    - {recipe: invariant, draw: {seed: 1003, count: 40}}
+
+# A Llama layer without attention; see layer.py. Its size is tokens x hidden x MLP.
+Layer:
+  layers: true
+  limits:
+    - {of: ours, over: compile, each: 0.95}
+  workloads:
+    - {recipe: Llama-3.1-8B, m: [1, 16, 128, 512, 4096]}
+    - {recipe: Llama-3.2-1B, m: [1, 16, 128, 512, 4096]}
 
 Large:
   each_backend: true
@@ -29,6 +60,7 @@ Fused:
     - {of: ours, over: bare, each: 1.03}
     - {of: ours, over: compile, geomean: 0.8695} # 1.15 times as fast
     - {of: ours, over: quack, geomean: 1.00}
+    - {of: ours, over: quack, least_m: 4096, each: 1.02, geomean: 0.99}
   workloads:
     - {recipe: linear_gelu, quack: linear_gelu, at_most: 1.10, sizes: [[8192, 16384, 4096], [16384, 4096, 1024]]}
     - {recipe: swiglu, quack: swiglu, sizes: [[4096, 28672, 4096], [16384, 1536, 2048], [16, 28672, 4096]]}

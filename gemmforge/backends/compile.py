@@ -1,5 +1,6 @@
 """Compiles rendered source, with no GPU. A compiler may abort the process, so builds call this in a worker."""
 
+import contextlib
 import importlib.util
 import re
 import subprocess
@@ -8,6 +9,8 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
+from typing import Any
+from unittest import mock
 
 from ..plan.plan import Plan
 from ..runtime.launch import Launch
@@ -49,6 +52,11 @@ def _import(path: Path) -> ModuleType:
     return module
 
 
+def _contracts(module: ModuleType) -> bool:
+    """Whether the compiler may contract a product and a sum into an FMA."""
+    return getattr(module, "FP_CONTRACT", True)
+
+
 def _compile_gluon(module: ModuleType, launch: Launch, plan: Plan) -> Compiled:
     import triton
     from triton.backends.compiler import GPUTarget
@@ -56,7 +64,7 @@ def _compile_gluon(module: ModuleType, launch: Launch, plan: Plan) -> Compiled:
 
     target, names = plan.target, module.kernel.arg_names
     hints = {(names.index(name),): [["tt.divisibility", factor]] for name, factor in module.DIVISIBILITY.items()}
-    options: dict[str, object] = {"num_warps": module.NUM_WARPS, "enable_fp_fusion": True}
+    options: dict[str, object] = {"num_warps": module.NUM_WARPS, "enable_fp_fusion": _contracts(module)}
     if target.vendor == "nvidia":
         chip = GPUTarget("cuda", int(re.sub(r"\D", "", target.name)), target.warp_size)
         options["enable_reflect_ftz"] = False  # or the maths library takes tiny numbers for zero
@@ -90,13 +98,26 @@ def _compile_cutedsl(module: ModuleType, launch: Launch, plan: Plan) -> Compiled
     examples = [example(parameter.ctype) for parameter in launch.parameters]
     with tempfile.TemporaryDirectory() as folder:
         options = f"--gpu-arch {plan.target} --keep-ptx --keep-cubin --dump-dir {folder}"
-        cute.compile(module.host, cutlass.Int32(0), *examples, options=options)
+        with contextlib.nullcontext() if _contracts(module) else _rounded_products(module):
+            cute.compile(module.host, cutlass.Int32(0), *examples, options=options)
         [ptx], [cubin] = Path(folder).glob("*.ptx"), Path(folder).glob("*.cubin")
         if ".target sm_101a" in ptx.read_text():
             _assemble_for_thor(ptx, cubin)
         entry = re.search(r"\.entry (\w+)", ptx.read_text())
         assert entry
         return Compiled(cubin.read_bytes(), replace(launch, entry=entry[1]))
+
+
+def _rounded_products(module: ModuleType) -> contextlib.AbstractContextManager[Any]:
+    """The DSL has no option against contraction. But a product that names its rounding is never contracted."""
+    f32 = module.F32
+
+    def multiply(x: Any, y: Any, **_: Any) -> Any:
+        if not isinstance(y, int | float | module.cutlass.Numeric):
+            return NotImplemented
+        return module.ptx("mul.rn.f32 $0, $1, $2;", [f32], x, f32(y), pure=True)[0]
+
+    return mock.patch.multiple(f32, __mul__=multiply, __rmul__=multiply)
 
 
 def _assemble_for_thor(ptx: Path, cubin: Path) -> None:

@@ -9,6 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ..paths import TEMPLATES
 from ..plan.candidates import kernel_spec
+from ..plan.kernel_spec import FamilyParams, KernelSpec
 from ..plan.plan import Plan
 from ..recipe.model import Recipe
 from ..runtime.launch import Launch, Parameter
@@ -21,8 +22,8 @@ from .summary import summary
 _WIDTH = 120
 _FILTERS = {"cutedsl": cutedsl.FILTERS, "gluon": gluon.FILTERS}
 _ROOTS = {
-    "cutedsl": ("kernel", "host"),
-    "gluon": ("kernel", "NUM_WARPS", "MAX_REGISTERS", "SIGNATURE", "DIVISIBILITY"),
+    "cutedsl": ("kernel", "host", "FP_CONTRACT"),
+    "gluon": ("kernel", "NUM_WARPS", "MAX_REGISTERS", "SIGNATURE", "DIVISIBILITY", "FP_CONTRACT"),
 }
 # Triton appends these to every kernel. They may be null, since our kernels ask for neither.
 _SCRATCH = (Parameter(".global_scratch", "null", "pointer"), Parameter(".profile_scratch", "null", "pointer"))
@@ -55,6 +56,7 @@ def render(recipe: Recipe, plan: Plan) -> Source:
             params=spec.params,
             schedule=spec.schedule,
             program=spec.schedule.program,
+            sized=_sized(spec),
             summary=summary(spec, _WIDTH - len("# ")),
             preload=printer.preload(spec, reserved),
             epilogue=printer.epilogue(spec, reserved),
@@ -64,6 +66,15 @@ def render(recipe: Recipe, plan: Plan) -> Source:
     if plan.backend == "gluon":
         launch = replace(launch, parameters=(*launch.parameters, *_SCRATCH))
     return Source(prune(text, _ROOTS[plan.backend]), launch, spec.instructions)
+
+
+def _sized(spec: KernelSpec[FamilyParams]) -> dict[str, str]:
+    """How the source spells each size that a launch may choose: as a constant, unless this kernel's launch does."""
+    chosen = {argument.name: f"dynamic.{argument.name}" for argument in spec.dynamic}
+    pipeline = ("stages", "a_bytes", "b_bytes", "a_stages", "b_stages")
+    names = ("tile_m", "subtiles", "group_m", "cluster_m", "cluster_n", *pipeline)
+    derived = {"part_n": chosen.get("tile_n", "PART_N"), "cluster": "dynamic.cluster" if chosen else "CLUSTER"}
+    return {name: name.upper() for name in names} | derived | chosen
 
 
 def formatted(text: str) -> str:

@@ -54,6 +54,15 @@ class BenchTask:
         row = Row(recipe.name, fingerprint(recipe), self.size, self.set, self.host, self.uneven, recipe.fast_math)
         return replace(row, flops=flops_of(recipe, self.size), failures=dict(self.failures))
 
+    def measure(self, machine: Machine, method: Method) -> Iterator[Step | Row]:
+        return measure(machine, self, method)
+
+    def precompile(self, machine: Machine) -> Iterator[Step]:
+        yield Step("preparing")
+        product, arguments = product_of(self.recipe), make_arguments(self.recipe, self.size, machine.device)
+        function = _in_pytorch(self, product, self.row())
+        yield from fill_inductor_cache(machine, function, (arguments, product.prepare(arguments)))
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -116,15 +125,18 @@ def verified(problem: Problem, kernels: Sequence[Built]) -> tuple[Function, str,
     function = problem.machine.function(kernels)
     choice = function.choose(work_of(problem.recipe, problem.size), problem.machine.device)
     built = kernels[function.binaries.index(choice.binary)]
-    splits = choice.geometry.cluster // (built.launch.cluster[0] * built.launch.cluster[1])
-    what = f"{built.plan.backend} {built.plan.label}" + f", K split {splits} ways" * (splits > 1)
+    grid, splits = choice.geometry, choice.geometry.splits
+    what = f"{built.plan.backend} {built.plan.label}"
+    if grid.tile:
+        what += f" at {grid.tile.tile_m}x{grid.tile.tile_n}_c{grid.cluster_m}x{grid.cluster_n}"
+    what += f", K split {splits} ways" * (splits > 1)
     if fault := problem.fault_of(function):
         raise Refused(f"{what}: {fault}")
     return function, what, built.sha256
 
 
-def precompile(machine: Machine, task: BenchTask) -> Iterator[Step]:
-    """Fill Inductor's cache. Nothing is run, since its autotuner would remember times taken on a busy GPU."""
+def fill_inductor_cache(machine: Machine, function: Callable[..., Any], arguments: Sequence[Any]) -> Iterator[Step]:
+    """Nothing is run, since Inductor's autotuner would remember times taken on a busy GPU."""
     yield Step("compile", _COMPILE_SECONDS)
     from torch._inductor.compile_fx import compile_fx
 
@@ -138,12 +150,10 @@ def precompile(machine: Machine, task: BenchTask) -> Iterator[Step]:
         compile_fx(graph, inputs)
         return stop
 
-    product, arguments = product_of(task.recipe), make_arguments(task.recipe, task.size, machine.device)
-    operands = product.prepare(arguments)
     if machine.device.type == "cuda":
         torch.cuda.empty_cache()  # many of these share the GPU
     try:
-        machine.compile(_in_pytorch(task, product, task.row()), backend)(arguments, operands)
+        machine.compile(function, backend)(*arguments)
     except StopAfterCompile:
         return
 

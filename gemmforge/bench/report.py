@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import jinja2
 
 from ..paths import TEMPLATES
-from .results import Result, Row, contenders_of, geomean
+from .results import OURS, Result, Row, contenders_of, geomean
 from .timing import REGIMES
 
 # From Okabe and Ito's palette, which readers with colour blindness can tell apart.
@@ -41,6 +41,19 @@ def plot(rows: Sequence[Row], title: str, contenders: Sequence[str] | None = Non
         legend=[(name, colours[name]) for name in shown],
         groups=groups,
         ticks=[_TICK * step for step in range(ticks + 1)],
+    )
+
+
+def scatter(rows: Sequence[Row], title: str) -> str:
+    """A point for our time over the baseline's at each size, by M."""
+    points = [(math.log2(row.size.m), ratio, row.size_text) for row in rows if (ratio := row.ratio(OURS))]
+    tenths = [10 * ratio for _, ratio, _ in points]
+    return _template("scatter.svg.j2").render(
+        title=title,
+        points=points,
+        colour=_COLOURS[OURS],
+        doublings=math.ceil(max([1, *(power for power, _, _ in points)])),
+        ticks=[tenth / 10 for tenth in range(math.floor(min([9, *tenths])), math.ceil(max([11, *tenths])) + 1)],
     )
 
 

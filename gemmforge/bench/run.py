@@ -12,7 +12,7 @@ from pathlib import Path
 from ..verify.worker import Lost, Step, Worker
 from .host import measure_host
 from .machine import Machine
-from .measure import BenchTask, measure, precompile
+from .measure import BenchTask
 from .results import OURS, Result, Row
 from .timing import Method
 
@@ -66,8 +66,7 @@ class Bench:
         """A contender that takes the worker down is left out, and the row is measured again without it."""
         while True:
             try:
-                run = measure_host if task.host else measure
-                row: Row = self._worker.run(run, task, self._method, recipe=task.recipe)
+                row: Row = self._worker.run(measure, task, self._method, recipe=task.recipe)
             except Lost as lost:
                 if task.host or lost.step in _SHARED_STEPS or lost.step in task.failures:
                     return replace(task.row(), failures={OURS: str(lost), **task.failures})
@@ -76,6 +75,14 @@ class Bench:
             if row.failures.keys() - task.failures.keys() - {"quack"}:
                 self._worker.stop()  # a wrong kernel or a broken capture may have corrupted the process
             return row
+
+
+def measure(machine: Machine, task: BenchTask, method: Method) -> Iterator[Step | Row]:
+    return measure_host(machine, task, method) if task.host else task.measure(machine, method)
+
+
+def precompile(machine: Machine, task: BenchTask) -> Iterator[Step]:
+    return task.precompile(machine)
 
 
 def facts(machine: Machine) -> Iterator[Step | dict[str, str]]:

@@ -18,7 +18,6 @@ REGIMES: dict[Regime, str] = {
     "burst": "the GPU rests before each turn for three times the turn's length",
 }
 
-_TURN_MICROSECONDS = 1000.0  # long enough that the gap between two graphs is negligible
 _WARM_UP_SHARE = 0.2
 _REST_FACTOR = 3
 _MOST_CALLS = 512
@@ -33,6 +32,7 @@ class Method:
     seconds: float = 0.3  # for the whole race; slow contenders overrun it to get `least_rounds`
     regime: Regime = "steady"
     least_rounds: int = 5
+    turn_microseconds: float = 1000.0  # long enough that the gap between two graphs is negligible
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ def race(
         if runners:
             # A graph's first replay uploads it, so the second is the one to trust.
             fastest = min(clock.time([graph for _, graph in runners] * 2)[len(runners) :])
-            laps = max(1, min(round(_TURN_MICROSECONDS / max(fastest, 1.0)), _MOST_CALLS // len(argument_sets)))
+            laps = max(1, min(round(method.turn_microseconds / max(fastest, 1.0)), _MOST_CALLS // len(argument_sets)))
             runners = capture_all(laps) if laps > 1 else runners
         turns = _take_turns([graph for _, graph in runners], method, clock) if runners else []
     finally:

@@ -4,7 +4,6 @@ Its key is coarse on purpose, and covers every file that could play a part. A mi
 the store's key decides exactly what is compiled.
 """
 
-import dataclasses
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,12 +15,14 @@ from ..plan.plan import Plan
 from ..plan.tables import plan_from_json, plan_to_json
 from ..recipe import serial
 from ..recipe.model import Recipe
+from ..runtime.codec import decode, encode
 from ..runtime.launch import Cost
 from ..targets import Backend, Target
 from .files import digest, seal, sha256, unseal
 
 _FORMAT = 1
 # Folders of code and templates that no kernel's source depends on. The order of imports keeps this true.
+_CODE = (".py", "rates.json")
 _UNRELATED = {"__pycache__", "bench", "cli", "oracle", "package", "simulator", "tune", "verify"}
 _UNRELATED |= {"project", "report", "wheel"}
 
@@ -42,7 +43,7 @@ class IndexPage:
     notes: list[str]
 
 
-def _tree_digest(root: Path, suffix: str = "") -> str:
+def _tree_digest(root: Path, suffix: str | tuple[str, ...] = "") -> str:
     hashes = {}
     for folder, subfolders, names in os.walk(root):
         subfolders[:] = [name for name in subfolders if name not in _UNRELATED]
@@ -52,11 +53,11 @@ def _tree_digest(root: Path, suffix: str = "") -> str:
 
 
 def _sources() -> list[str]:
-    return [_tree_digest(paths.PACKAGE, ".py"), _tree_digest(paths.TEMPLATES)]
+    return [_tree_digest(paths.PACKAGE, _CODE), _tree_digest(paths.TEMPLATES)]
 
 
 # A long-lived process goes on running the code that it imported, whatever happens to the files.
-_IMPORTED = _tree_digest(paths.PACKAGE, ".py")
+_IMPORTED = _tree_digest(paths.PACKAGE, _CODE)
 
 
 class Index:
@@ -72,15 +73,16 @@ class Index:
         if content is None or content["key"] != key:
             return None
         entries = [
-            IndexEntry(plan_from_json(entry["plan"], target), entry["key"], Cost(**entry["cost"]), entry["compiler"])
+            IndexEntry(
+                plan_from_json(entry["plan"], target), entry["key"], decode(Cost, entry["cost"]), entry["compiler"]
+            )
             for entry in content["lines"]
         ]
         return IndexPage(entries, content["notes"])
 
     def write(self, recipe: Recipe, target: Target, backend: Backend, key: str, page: IndexPage) -> None:
         entries = [
-            {**vars(entry), "plan": plan_to_json(entry.plan), "cost": dataclasses.asdict(entry.cost)}
-            for entry in page.entries
+            {**vars(entry), "plan": plan_to_json(entry.plan), "cost": encode(entry.cost)} for entry in page.entries
         ]
         content = {"key": key, "lines": entries, "notes": page.notes}
         write_atomically(self._path(recipe, target, backend), seal(content, _FORMAT))

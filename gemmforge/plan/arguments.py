@@ -81,5 +81,10 @@ def size(name: str) -> KernelArgument:
     return KernelArgument(name, "scalar", (Parameter(name, "size", "i32", name),))
 
 
+def chosen(name: str, kind: Literal["tile", "geometry"]) -> KernelArgument:
+    """A value that each launch chooses."""
+    return KernelArgument(name, "scalar", (Parameter(name, kind, "i32", name),))
+
+
 def number(name: str, source: str) -> KernelArgument:
     return KernelArgument(name, "scalar", (Parameter(name, "number", "f32", source),))

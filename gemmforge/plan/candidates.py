@@ -1,8 +1,9 @@
 """The plans that a recipe gets by default, those worth tuning over, and why there are none."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
+from functools import lru_cache
+from itertools import chain, islice
 
 from ..epilogue.ir import Group, Reduce, in_order
 from ..errors import Unsupported
@@ -11,7 +12,8 @@ from ..runtime.dispatch import geometry
 from ..targets import Backend, Target
 from .epilogue.lower import lower
 from .families import planner_of
-from .kernel_spec import FamilyParams, InfeasiblePlanError, KernelSpec
+from .invariance import summation_order
+from .kernel_spec import FamilyParams, InfeasiblePlanError, KernelSpec, enforce
 from .plan import Plan
 from .scheduler import work_of
 
@@ -28,8 +30,8 @@ def fallback_chains(recipe: Recipe, target: Target, backend: Backend) -> list[tu
     chains = [tuple(islice(_compact(recipe, _fitted(recipe, shapes)), _ALTERNATIVES)) for shapes in defaults]
     if not any(chains):
         chains = [tuple(_every_plan(recipe, target, backend)[:_ALTERNATIVES])]
-    distinct = {chain[0]: chain for chain in chains if chain}
-    return [(*chain, *_last_resorts(recipe, chain[-1])) for chain in distinct.values()]
+    distinct = {plans[0]: plans for plans in chains if plans}
+    return [(*plans, *_last_resorts(recipe, plans[-1])) for plans in distinct.values()]
 
 
 def require(recipe: Recipe, target: Target, backend: Backend) -> None:
@@ -60,13 +62,33 @@ def admit(recipe: Recipe, plan: Plan) -> None:
 
 def kernel_spec(recipe: Recipe, plan: Plan) -> KernelSpec[FamilyParams]:
     try:
-        return planner_of(plan.target, plan.backend).kernel_spec(recipe, plan)
+        spec = planner_of(plan.target, plan.backend).kernel_spec(recipe, plan)
+        enforce({"it would not be batch-invariant, since it adds in another order": _adds_alike(recipe, plan)})
+        return spec
     except InfeasiblePlanError as error:
         problem = f"the plan {plan.label} cannot serve this recipe: {error}"
         raise Unsupported(recipe.position(""), problem, "Pin another plan, or tune again.") from None
 
 
 def _fitted(recipe: Recipe, shapes: Iterable[Plan]) -> Iterator[Plan]:
+    return (plan for plan in _feasible(recipe, shapes) if _adds_alike(recipe, plan))
+
+
+def _adds_alike(recipe: Recipe, plan: Plan) -> bool:
+    if not recipe.batch_invariant:
+        return True
+    spec = planner_of(plan.target, plan.backend).kernel_spec(recipe, plan)
+    return summation_order(spec) == _first_summation_order(recipe, plan.target, plan.backend)
+
+
+@lru_cache(maxsize=64)
+def _first_summation_order(recipe: Recipe, target: Target, backend: Backend) -> Hashable:
+    planner = planner_of(target, backend)
+    plans = _feasible(recipe, chain(*planner.default_shapes(recipe, target), planner.all_shapes(recipe, target)))
+    return next((summation_order(planner.kernel_spec(recipe, plan)) for plan in plans), None)
+
+
+def _feasible(recipe: Recipe, shapes: Iterable[Plan]) -> Iterator[Plan]:
     for shape in shapes:
         try:
             yield planner_of(shape.target, shape.backend).fit(recipe, shape)

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Generic, TypeVar
 
 from ..recipe.model import Recipe
-from ..runtime.launch import Cost, Launch
+from ..runtime.launch import Cost, DynamicTile, Launch
 from ..targets import Target
 from .arguments import KernelArgument
 from .epilogue.arguments import EpilogueArguments
@@ -59,11 +59,13 @@ class KernelSpec(Generic[Params]):
     barriers: tuple[Barriers, ...] = ()
     regions: tuple[SharedRegion, ...] = ()  # in CuTeDSL
     tiles: tuple[SharedTiles, ...] = ()  # in Gluon
+    dynamic: tuple[KernelArgument, ...] = ()  # each takes the place of the constant that has its name
+    dynamic_tiles: tuple[DynamicTile, ...] = ()
     unmasked_interior: bool = False  # tiles that touch no edge get a copy of the epilogue without masks
 
     @property
     def arguments(self) -> list[KernelArgument]:
-        return list(dict.fromkeys([*self.operands, *self.scheduler.arguments, *self.epilogue.all]))
+        return list(dict.fromkeys([*self.operands, *self.scheduler.arguments, *self.epilogue.all, *self.dynamic]))
 
     @cached_property
     def launch(self) -> Launch:
@@ -76,6 +78,7 @@ class KernelSpec(Generic[Params]):
             persistent=self.scheduler.distribution.persistent,
             most_splits=self.scheduler.most_splits,
             pdl=self.pdl,
+            dynamic_tiles=self.dynamic_tiles,
             cost=self.cost,
             threads=plan.target.warp_size * sum(role.warps for role in self.roles),
             shared_bytes=self.shared_bytes,
@@ -162,6 +165,7 @@ def single_consumer_rules(plan: Plan) -> dict[str, bool]:
     return basic_rules(plan) | {
         "it needs one consumer of 4 or 8 warps": plan.warps in (4, 8) and plan.consumers == 1,
         "it cannot swap operands, split K or use clusters": not (plan.swap_ab or plan.split_k) and plan.cluster == 1,
+        "its tile cannot be dynamic": not plan.least_width,
         "its subtiles must hold all the rows of a tile": plan.subtile_m == 0,
     }
 

@@ -92,14 +92,15 @@ def scheduler_rules(recipe: Recipe, plan: Plan) -> dict[str, bool]:
     return {
         "gathered rows cannot be multicast": not recipe.gather or plan.cluster_n == 1,
         "a ragged K cannot be split": not (problem_of(recipe).ragged_k and plan.split_k),
+        "a batch-invariant K cannot be split": not (recipe.batch_invariant and plan.split_k),
     }
 
 
 def suited_to_problem(recipe: Recipe, shape: Plan) -> Plan:
     """The nearest shape to a dense problem's that keeps `scheduler_rules`."""
     problem = problem_of(recipe)
-    if problem.ragged_k:
-        return replace(shape, split_k=False)
+    if problem.ragged_k or recipe.batch_invariant:
+        shape = replace(shape, split_k=False)
     if problem.ragged_m:  # a cluster along M would round each expert's rows up to two tiles
         return replace(shape, cluster_m=1, cluster_n=1, group_m=shape.group_m * shape.cluster_m)
     return replace(shape, cluster_n=1) if recipe.gather else shape

@@ -17,6 +17,7 @@ class Barriers:
     count: int
     arrivals: int  # that complete a phase
     means: str  # when one has
+    from_each_cta: bool = False  # that many come from each of the CTAs that multicast to each other
 
 
 @dataclass(frozen=True)

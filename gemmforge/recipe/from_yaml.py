@@ -62,6 +62,7 @@ def _declared(keys: RecipeKeys, tree: Entries, text: str, tuning_folder: Path | 
         shapes=(),
         fast_math=keys.fast_math,
         fast_accum=keys.fast_accum,
+        batch_invariant=keys.batch_invariant,
         positions={**key_positions(tree), "": start},
         text=text,
         file_name=PurePath(start.file).name,

@@ -77,6 +77,7 @@ class Recipe:
     shapes: tuple[Size, ...]
     fast_math: bool
     fast_accum: bool
+    batch_invariant: bool
     # Of keys, by dotted path such as "a", "groups.block.size" or "outputs.out"; "" is the recipe itself.
     positions: Mapping[str, Position]
     text: str = ""  # the whole file, decoded; the recipes of a matrix share it, and one made from a program has none

@@ -149,6 +149,7 @@ class RecipeKeys(Keys):
     fast_accum: s.Flag = Field(
         False, description="Accumulate fp8 products in the tensor core, which is less precise than f32."
     )
+    batch_invariant: s.Flag = Field(False, description="A row's results have the same bits in a batch of any size.")
 
 
 def validate(tree: Tree) -> RecipeKeys:

@@ -79,6 +79,8 @@ def _meaning(recipe: Recipe) -> dict[str, Any]:
     return {
         "format": FORMAT,
         **{key: getattr(recipe, key) for key in ("layout", "problem", "gather", "scatter", "fast_math", "fast_accum")},
+        # Only where set, so that other recipes keep the fingerprints that tables and results know them by.
+        **({"batch_invariant": True} if recipe.batch_invariant else {}),
         "a": _operand(recipe.a),
         "b": _operand(recipe.b),
         "acc": recipe.acc.name,
@@ -144,6 +146,7 @@ def _read_recipe(data: Mapping[str, Any]) -> Recipe:
     copied = "name doc layout problem gather scatter epilogue fast_math fast_accum text file_name"
     return Recipe(
         **{key: data[key] for key in copied.split()},
+        batch_invariant=data.get("batch_invariant", False),
         a=_read_operand(data["a"]),
         b=_read_operand(data["b"]),
         acc=DTYPES[data["acc"]],

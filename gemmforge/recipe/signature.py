@@ -35,6 +35,7 @@ def signature_of(recipe: Recipe) -> Signature:
         outputs=tuple(_output(recipe, output) for output in recipe.outputs),
         rules=tuple(Rule(_dim("n", rule.extent), rule.of, rule.reason) for rule in recipe.program.multiples),
         leading=_takes_leading_dimensions(recipe),
+        batch_invariant=recipe.batch_invariant,
     )
 
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 
-from .dispatch import Geometry, Work, geometry
+from .dispatch import UNPINNED, Geometry, Pins, Work, geometries
 from .launch import Launch
 
 EVIDENCE = ("compiled", "simulated", "proxy", "hardware")  # weakest first
@@ -55,40 +55,30 @@ class Choice:
 
 
 def choose(
-    binaries: Sequence[Binary],
-    work: Work,
-    model: str,
-    resident: Callable[[Binary, int], int],
-    splits: int | None = None,
-    most_clusters: int | None = None,
+    binaries: Sequence[Binary], work: Work, model: str, resident: Callable[[Binary, int], int], pins: Pins = UNPINNED
 ) -> Choice:
     """The binary that was tuned for this size, or else the fastest by estimate of those with the best evidence."""
     boxes = [(box, binary) for binary in binaries for box in binary.tuned if box.holds(model, work)]
     if boxes:
         box, winner = min(boxes, key=lambda pair: (pair[0].rank, pair[0].volume))
-        rivals, splits = [winner], box.splits if splits is None else splits
+        rivals, pins = [winner], replace(pins, splits=pins.splits or box.splits)
     else:
-        best = max(map(_trust, binaries))
-        rivals = [binary for binary in binaries if _trust(binary) == best]
-    choices = [Choice(binary, _geometry(binary, work, partial(resident, binary), splits)) for binary in rivals]
-    choice = min(choices, key=lambda choice: choice.geometry.nanoseconds)
-    return choice if most_clusters is None else _with_capped_grid(choice, most_clusters)
+        most = max(map(_trust, binaries))
+        rivals = [binary for binary in binaries if _trust(binary) == most]
+    choices: list[Choice] = []
+    for binary in rivals:
+        to_beat = choices[-1].geometry.nanoseconds if choices else math.inf
+        grids = geometries(binary.launch, work, cache(partial(resident, binary)), pins, to_beat)
+        choices += [Choice(binary, grid) for grid in grids]
+    return choices[-1]
+
+
+def of_one_backend(binaries: Sequence[Binary]) -> list[Binary]:
+    """The first with the best evidence. Two backends round differently."""
+    backend = max(binaries, key=_trust).backend
+    return [binary for binary in binaries if binary.backend == backend]
 
 
 def _trust(binary: Binary) -> int:
     """Ranks evidence. On a tested target only `hardware` counts, or Gluon would win for being simulatable."""
     return EVIDENCE.index(binary.evidence) if binary.untried or binary.evidence == "hardware" else 0
-
-
-def _geometry(binary: Binary, work: Work, resident: Callable[[int], int], splits: int | None) -> Geometry:
-    """A part of a GPU, such as a MIG slice, may have no room for a large cluster."""
-    grid = geometry(binary.launch, work, resident, splits)
-    return grid if resident(grid.cluster) else geometry(binary.launch, work, resident, 1)
-
-
-def _with_capped_grid(choice: Choice, most_clusters: int) -> Choice:
-    """Caps the grid of a persistent kernel. Any other needs a CTA for each tile, as does a split-K launch."""
-    launch, grid = choice.binary.launch, choice.geometry
-    if not launch.persistent or grid.cluster != math.prod(launch.cluster):
-        return choice
-    return Choice(choice.binary, replace(grid, blocks=min(grid.blocks, most_clusters * grid.cluster)))

@@ -144,7 +144,7 @@ class _CudaLaunch(DriverLaunch):
         self._launch = device.library.cuLaunchKernelEx
         for parameter, storage in zip(launch.parameters, self._value_addresses, strict=True):
             if parameter.kind == "tensor_map":
-                flags = _encode_map(device, storage, parameter, call.value(parameter))
+                flags = _encode_map(device, storage, parameter, call.value(parameter), call.box(parameter))
                 self._movers[parameter.source].append(_map_mover(device, c_void_p(storage), flags))
 
     def run(self, numbers: Sequence[float]) -> None:
@@ -155,12 +155,14 @@ class _CudaLaunch(DriverLaunch):
             raise self._device.error("cuLaunchKernelEx", status, self._label)
 
 
-def _encode_map(device: CudaDevice, storage: int, parameter: Parameter, view: torch.Tensor) -> c_uint64 | None:
+def _encode_map(
+    device: CudaDevice, storage: int, parameter: Parameter, view: torch.Tensor, box: tuple[int, ...]
+) -> c_uint64 | None:
     """Encodes a TMA tensor map. If it needs the small-tensor workaround, gives the word to patch after each update."""
     shape, steps = parameter.mapped(view.shape, view.stride())
     rank, item = len(shape), view.element_size()
-    if len(parameter.box) != rank:
-        raise DriverError(f"the box {parameter.box} of `{parameter.name}` does not fit a view of {rank} dimensions")
+    if len(box) != rank:
+        raise DriverError(f"the box {box} of `{parameter.name}` does not fit a view of {rank} dimensions")
     # The driver counts from the innermost dimension, and takes no length of 0.
     lengths = [*reversed(shape)] if view.numel() else [1] * rank
     strides = [stride * item for stride in reversed(steps)]
@@ -171,7 +173,7 @@ def _encode_map(device: CudaDevice, storage: int, parameter: Parameter, view: to
         c_void_p(address_of(view)),
         (c_uint64 * rank)(*lengths),
         (c_uint64 * rank)(*strides[1:]),
-        (c_uint32 * rank)(*reversed(parameter.box)),
+        (c_uint32 * rank)(*reversed(box)),
         (c_uint32 * rank)(*[1] * rank),
         _INTERLEAVE_NONE,
         _SWIZZLES[parameter.swizzle],

@@ -39,8 +39,27 @@ class Call:
                 return getattr(self.work, parameter.source)
             case "number":
                 return self.numbers[parameter.source]
+            case "tile":
+                return getattr(self.geometry.tile, parameter.source)
+            case "geometry":
+                return getattr(self.geometry, parameter.source)
             case "null":
                 return 0
+
+    def box(self, parameter: Parameter) -> tuple[int, ...]:
+        """Of a tensor map."""
+        if parameter.box_rows == "fixed" and not parameter.shared_by:
+            return parameter.box
+        *outer, rows, cols = parameter.box
+        tile = self.geometry.tile
+        if parameter.box_rows == "last m":
+            rows = (self.work.m - 1) % (tile.tile_m if tile else self.binary.launch.tile[0]) + 1
+        elif tile and parameter.box_rows == "last n":
+            rows = (self.work.n - 1) % tile.tile_n + 1
+        elif tile and parameter.box_rows == "tile":
+            rows = tile.box_rows
+        sharers = getattr(self.geometry, parameter.shared_by) if parameter.shared_by else 1
+        return *outer, rows // sharers, cols
 
 
 class Relaunch(Protocol):

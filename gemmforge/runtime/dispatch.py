@@ -1,113 +1,107 @@
-"""Grids and time estimates. The planner and the wheel share this model, so they agree on what is fast."""
+"""The grids that a binary can run a problem on. The planner and the wheel share this, so they agree on what is fast."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from .estimate import Tiling, Work, estimate, least_nanoseconds
 from .integers import ceil_div
-from .launch import Launch
+from .launch import Cost, DynamicTile, Launch
 
-# Fitted to an H100.
-_DRAM_BYTES_PER_NS = 2950.0
-_L2_BYTES_PER_NS = 16000.0  # effective, as CTAs see it: most of them read the same lines as other CTAs
-_OVERLAP = 4  # p of the p-norm over MMA, L2 and DRAM times: two limits that are nearly met slow each other down
-_PADDING_SHARE = 0.1  # of the MMA time under `ragged_m`, added for the power that padded rows draw
+__all__ = ["MULTICASTS", "UNPINNED", "Geometry", "Pins", "Work", "geometries", "geometry"]
+
+MULTICASTS = ((1, 1), (2, 1), (1, 2), (4, 1), (1, 4), (2, 2))  # the clusters of a dynamic tile, along M and N
+
+Resident = Callable[[int], int]  # the device's occupancy, in clusters of that many CTAs
 
 
 @dataclass(frozen=True)
-class Work:
-    """A call's sizes. `n` is the whole product's width, and `m` and `k` count all experts where they are ragged."""
+class Pins:
+    """Choices that are forced, as by a tuning table or a check."""
 
-    m: int
-    n: int
-    k: int
-    e: int = 1
-    problem: str = "dense"
+    splits: int | None = None  # how many ways K is split
+    most_clusters: int | None = None  # in the grid of a persistent kernel
+    tile: int | None = None  # an index into `Launch.dynamic_tiles`
+    multicast: tuple[int, int] | None = None  # of a dynamic tile, unless K is split
+
+
+UNPINNED = Pins()
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """The grid is (blocks, 1, 1) CTAs, in clusters of (cluster, 1, 1)."""
+    """The grid is (blocks, 1, 1) CTAs, in clusters of (cluster, 1, 1). A cluster either multicasts or splits K."""
 
     blocks: int
     cluster: int
     nanoseconds: float
+    tile: DynamicTile | None = None
+    cluster_m: int = 1
+    cluster_n: int = 1
+
+    @property
+    def splits(self) -> int:
+        return self.cluster // (self.cluster_m * self.cluster_n)
+
+    @property
+    def group_m(self) -> int:
+        """Of a dynamic tile, in clusters."""
+        return max(1, round(self.tile.group_m / self.cluster_m)) if self.tile else 1
 
 
-def geometry(launch: Launch, work: Work, resident: Callable[[int], int], splits: int | None = None) -> Geometry:
-    """The fastest grid. `resident(size)` is the device's occupancy, in clusters of that many CTAs.
-
-    `splits` pins how many ways K is split, as a tuning table may.
-    """
-    steps = ceil_div(work.k, launch.tile[2])
-    most = max(1, min(launch.most_splits, steps))
-    if splits is None:
-        # Split-K only within one wave: its CTAs are not persistent, so a second wave pays the prologue again.
-        tiles = _cluster_tiles(launch, work)
-        choices = [ways for ways in range(1, most + 1) if ways == 1 or tiles <= resident(ways)]
-    else:
-        choices = [min(splits, most)]
-    return min((_geometry(launch, work, resident, ways) for ways in choices), key=lambda grid: grid.nanoseconds)
+def geometry(launch: Launch, work: Work, resident: Resident, pins: Pins = UNPINNED) -> Geometry:
+    """The fastest."""
+    return min(geometries(launch, work, resident, pins), key=lambda grid: grid.nanoseconds)
 
 
-def _geometry(launch: Launch, work: Work, resident: Callable[[int], int], splits: int) -> Geometry:
-    cluster = launch.cluster[0] * launch.cluster[1] * splits
-    tiles = _cluster_tiles(launch, work)
-    wave_size = max(1, resident(cluster))
-    # Split-K reduces its accumulators through the pipeline's stages, so its CTAs cannot go on to another tile.
-    clusters = min(tiles, wave_size) if launch.persistent and splits == 1 else tiles
-    return Geometry(clusters * cluster, cluster, estimate(launch, work, wave_size, splits))
+def geometries(
+    launch: Launch, work: Work, resident: Resident, pins: Pins = UNPINNED, to_beat: float | None = None
+) -> Iterator[Geometry]:
+    """With `to_beat`, each is faster than that, and than the one before."""
+    sms = resident(1) // launch.cost.ctas_per_sm if launch.cost.rates else 0
+    tiles = _tiles(launch, pins)
+    for cluster_m, cluster_n, splits in _clusters(launch, work, resident, pins):
+        cluster, covered = cluster_m * cluster_n * splits, None
+        # One CTA on an SM leaves room for the next kernel's.
+        room = max(1, min(resident(cluster), sms // cluster) if sms else resident(cluster))
+        for tile, tile_m, tile_n, cost in tiles:
+            tiling = Tiling(tile_m, tile_n, launch.tile[2], cluster_m, cluster_n, splits, cost)
+            count = tiling.count(work)
+            # Of the tiles that take equally many to cover the problem, the narrowest wastes least. And split-K stays
+            # within one wave: its CTAs are not persistent, so a second wave pays the prologue again.
+            if count == covered or (splits > 1 and count > room and pins.splits is None):
+                continue
+            covered, waves = count, ceil_div(count, room)
+            if sms and to_beat and least_nanoseconds(tiling, work, waves) >= to_beat:
+                continue
+            wave_size = ceil_div(count, waves) if sms else room  # equal waves keep DRAM busy to the end
+            nanoseconds = estimate(tiling, work, wave_size, sms)
+            if to_beat is not None:
+                if nanoseconds >= to_beat:
+                    continue
+                to_beat = nanoseconds
+            # Split-K reduces its accumulators through the pipeline's stages, so its CTAs cannot go on to another tile.
+            loops = launch.persistent and splits == 1
+            clusters = min(count, wave_size, pins.most_clusters or count) if loops else count
+            yield Geometry(clusters * cluster, cluster, nanoseconds, tile, cluster_m, cluster_n)
 
 
-def estimate(launch: Launch, work: Work, wave_size: int, splits: int) -> float:
-    """Nanoseconds: the slowest of the tensor cores, L2 and DRAM, plus the launch and the exposed epilogues.
-
-    `wave_size` is the number of clusters that are resident at once.
-    """
-    cost = launch.cost
-    tiles = _likely_tiles(launch, work)
-    waves = ceil_div(tiles, wave_size)
-    steps = ceil_div(work.k // work.e if work.problem == "ragged_k" else work.k, launch.tile[2])
-    tiles_per_sm = ceil_div(tiles, max(1, wave_size // cost.ctas_per_sm))
-    compute = tiles_per_sm * ceil_div(steps, splits) * max(cost.step, _load(launch, work, waves))
-    l2 = tiles * launch.cluster[0] * launch.cluster[1] * steps * cost.step_bytes / _L2_BYTES_PER_NS
-    dram = cost.element_bytes * _operand_elements(work) / _DRAM_BYTES_PER_NS
-    per_tile = cost.tile + (cost.split if splits > 1 else 0)
-    if work.problem == "ragged_m":
-        # Weights keep streaming through the epilogues of many short tiles, and MMAs on padding still cost power.
-        power = _PADDING_SHARE * tiles_per_sm * ceil_div(steps, splits) * cost.step
-        return cost.launch + max(compute + waves * per_tile, l2, dram) + power + cost.drain
-    overlapped = (compute**_OVERLAP + l2**_OVERLAP + dram**_OVERLAP) ** (1 / _OVERLAP)
-    return cost.launch + overlapped + waves * per_tile + cost.drain
+def _tiles(launch: Launch, pins: Pins) -> Sequence[tuple[DynamicTile | None, int, int, Cost]]:
+    """The narrowest first."""
+    if not launch.dynamic_tiles:
+        return [(None, *launch.tile[:2], launch.cost)]
+    costs = launch.cost.by_tile or [launch.cost] * len(launch.dynamic_tiles)
+    tiles = [(tile, tile.tile_m, tile.tile_n, cost) for tile, cost in zip(launch.dynamic_tiles, costs, strict=True)]
+    return tiles if pins.tile is None else [tiles[pins.tile]]
 
 
-def _load(launch: Launch, work: Work, waves: int) -> float:
-    """The time to load one K step, corrected for the partial tile at the end of M.
-
-    Where that tile is slower it holds up its whole wave. Where it is faster it only lowers the mean over tiles.
-    """
-    cost, height = launch.cost, launch.tile[0] * launch.cluster[0]
-    m = max(1, work.m // work.e if work.problem == "ragged_m" else work.m)
-    among = waves if cost.missing_row > 0 else ceil_div(m, height) * launch.cluster[0]
-    return cost.load + cost.missing_row * (-m % height) / among
-
-
-def _cluster_tiles(launch: Launch, work: Work) -> int:
-    """The number of tiles, counting a cluster's as one. For `ragged_m` it is an upper bound over all offsets."""
-    rows = ceil_div(work.m, launch.tile[0] * launch.cluster[0])
-    cols = ceil_div(work.n, launch.tile[1] * launch.cluster[1])
-    return min(rows + work.e - 1, work.m) * cols if work.problem == "ragged_m" else rows * cols * work.e
-
-
-def _likely_tiles(launch: Launch, work: Work) -> int:
-    """The host never sees the offsets. Routing is seldom even, so an expert's last tile is half full on average."""
-    if work.problem != "ragged_m" or work.e == 1:
-        return _cluster_tiles(launch, work)
-    experts = min(work.e, work.m)
-    rows = max(experts, ceil_div(work.m, launch.tile[0] * launch.cluster[0]) + experts // 2)
-    return rows * ceil_div(work.n, launch.tile[1] * launch.cluster[1])
-
-
-def _operand_elements(work: Work) -> int:
-    if work.problem == "ragged_m":
-        return work.k * (work.m + work.n * min(work.e, work.m))
-    return work.k * (work.m + work.n) * (work.e if work.problem == "batched" else 1)
+def _clusters(launch: Launch, work: Work, resident: Resident, pins: Pins) -> list[tuple[int, int, int]]:
+    """CTAs along M, N and K. A part of a GPU, such as a MIG slice, may have no room for a large cluster."""
+    most = max(1, min(launch.most_splits, ceil_div(work.k, launch.tile[2])))
+    ways = range(1, most + 1) if pins.splits is None else [min(pins.splits, most)]
+    multicasts = [launch.cluster]
+    if launch.dynamic_tiles:
+        rows = ceil_div(work.m, launch.dynamic_tiles[0].tile_m)
+        multicasts = [pins.multicast] if pins.multicast else [shape for shape in MULTICASTS if shape[0] < 2 * rows]
+    shapes = [(*shape, 1) for shape in multicasts if 1 in ways] + [(1, 1, splits) for splits in ways if splits > 1]
+    return [shape for shape in shapes if resident(math.prod(shape))] or [(*launch.cluster, 1)]

@@ -4,6 +4,8 @@ import inspect
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
@@ -14,9 +16,10 @@ from torch.compiler import is_dynamo_compiling
 
 from . import gpu
 from .autograd import NoBackward, needs_gradient, refuse_backward
-from .binary import Binary, Choice, choose
+from .binary import Binary, Choice, choose, of_one_backend
 from .device import Call, Device
-from .dispatch import Work
+from .dispatch import UNPINNED, Pins, Work
+from .integers import round_up
 from .operands import pack_operand, quantize_operand
 from .overlap import Overlaps
 from .repeat import Repeat, key_reader, make_repeat
@@ -24,6 +27,7 @@ from .signature import Signature, Sizes
 from .views import LARGEST_EXTENT, CallViews, SlowPathWarning, regions_of
 
 _CACHE_SIZE = 1024
+_ROW_STEP = 16  # divides every tile's rows
 
 
 class _PerThread(threading.local):
@@ -34,15 +38,12 @@ class _PerThread(threading.local):
 
 
 class Function:
-    """`splits` pins how many ways K is split, and `most_clusters` shrinks the grid of a persistent kernel."""
-
     def __init__(
         self,
         signature: Signature,
         binaries: Sequence[Binary] | Callable[[], Sequence[Binary]],
         open_device: Callable[[torch.device], Device] | None = None,
-        splits: int | None = None,
-        most_clusters: int | None = None,
+        pins: Pins = UNPINNED,
     ) -> None:
         self.signature = signature
         self.__name__ = signature.name
@@ -50,8 +51,7 @@ class Function:
         self.operator: Callable[[Sequence[Any], Any], Any] | None = None  # set by `ops.register`
         self._binaries = binaries
         self._open_device = open_device
-        self._splits = splits
-        self._most_clusters = most_clusters
+        self._pins = pins
         arguments = signature.arguments
         self._all_positional = -1 if any(argument.keyword for argument in arguments) else len(arguments)
         self._number_places = [at for at, argument in enumerate(arguments) if argument.is_number]
@@ -75,16 +75,17 @@ class Function:
         return self.signature.for_inspect()
 
     def pinned(
-        self, binary: Binary | None = None, splits: int | None = None, most_clusters: int | None = None
+        self,
+        binary: Binary | None = None,
+        splits: int | None = None,
+        most_clusters: int | None = None,
+        tile: int | None = None,
+        multicast: tuple[int, int] | None = None,
     ) -> "Function":
-        """The same function with some choices forced. What is not given stays as it is."""
-        return Function(
-            self.signature,
-            self.binaries if binary is None else [binary],
-            self._open_device,
-            splits or self._splits,
-            most_clusters or self._most_clusters,
-        )
+        """The same function with some choices forced, as in `Pins`. What is not given stays as it is."""
+        given = vars(Pins(splits, most_clusters, tile, multicast))
+        pins = replace(self._pins, **{name: value for name, value in given.items() if value is not None})
+        return Function(self.signature, self.binaries if binary is None else [binary], self._open_device, pins)
 
     def pack_a(self, a: torch.Tensor) -> torch.Tensor:
         """A plain [M, K] as the pre-tiled operand that this function takes."""
@@ -144,12 +145,21 @@ class Function:
 
     def choose(self, work: Work, where: torch.device) -> Choice:
         """The binary and grid that a call of this size gets on that device."""
+        if work.m % _ROW_STEP and self._shares_choices:
+            work = replace(work, m=round_up(work.m, _ROW_STEP))
         choice = self._choices.get((work, where))
         if choice is None:
             device, binaries = self._open(where)
-            choice = choose(binaries, work, device.model, device.resident, self._splits, self._most_clusters)
+            choice = choose(binaries, work, device.model, device.resident, self._pins)
             _remember(self._choices, (work, where), choice)
         return choice
+
+    @cached_property
+    def _shares_choices(self) -> bool:
+        """Choosing among dynamic tiles is slow, so sizes that take the same tiles share one choice."""
+        return any(each.launch.dynamic_tiles for each in self.binaries) and not any(
+            each.tuned for each in self.binaries
+        )
 
     def _run_recorded(self, values: tuple[Any, ...], tensors: Sequence[torch.Tensor]) -> Any:
         return NoBackward.apply(self.__name__, refuse_backward, lambda: self.run(values), *tensors)
@@ -201,7 +211,7 @@ class Function:
                 f"{self.__name__}: no binary for {where} ({device.model}), which is {device.target}; "
                 f"there are binaries for {held}. Build it with --target {device.target}."
             )
-        return device, binaries
+        return device, of_one_backend(binaries) if self.signature.batch_invariant else binaries
 
     def _work(self, sizes: Sizes) -> Work:
         for axis in "mnke":

@@ -43,13 +43,17 @@ class Parameter:
     | item_bytes | a view                   | the size of one element, for indices of i32 or i64      |
     | size       | "m", "n", "k" or "e"     | that size of the problem                                |
     | number     | an input of type `float` | its value                                               |
+    | tile       | a field of `DynamicTile` | its value in the tile that the launch chose             |
+    | geometry   | a field of `Geometry`    | its value                                               |
     | null       |                          | zero                                                    |
 
     A name with a dot, such as "a.stride0", is one that the compiler adds: the source has no such argument.
     """
 
     name: str
-    kind: Literal["pointer", "tensor_map", "extent", "stride", "item_bytes", "size", "number", "null"]
+    kind: Literal[
+        "pointer", "tensor_map", "extent", "stride", "item_bytes", "size", "number", "tile", "geometry", "null"
+    ]
     ctype: Literal["pointer", "tensor_map", "i32", "i64", "f32"]
     source: str = ""
     dim: int = 0
@@ -60,6 +64,9 @@ class Parameter:
     # A map of a matrix with a `window` has one dimension more: its [i, j] is the matrix's row i + j, for j < window.
     # The kernel can then make TMA zero-fill a box from any row on, as at an expert's end. It must keep i + j in range.
     window: int = 0
+    # A launch may give the box other rows: the `box_rows` of its dynamic tile, or what M or N leaves for the last tile.
+    box_rows: Literal["fixed", "tile", "last m", "last n"] = "fixed"
+    shared_by: str = ""  # a field of `Geometry`: that many CTAs each load an equal share of the box's rows
 
     def mapped(self, shape: Sequence[int], strides: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The shape and strides of a tensor map, given those of its view."""
@@ -69,8 +76,41 @@ class Parameter:
 
 
 @dataclass(frozen=True)
+class DynamicTile:
+    """One of the tiles that a launch of one binary may choose, and how it divides the pipeline's shared memory."""
+
+    tile_m: int
+    tile_n: int
+    subtiles: int
+    stages: int
+    a_bytes: int  # in one stage
+    b_bytes: int
+    b_stages: int  # the offset of the first
+    box_rows: int
+    group_m: int  # rows of tiles that are rasterised together
+
+
+@dataclass(frozen=True)
+class MemoryRates:
+    """How the SMs of a chip compete, in bytes a nanosecond, shares and nanoseconds."""
+
+    dram: float
+    l2_a: float
+    l2_b: float
+    tpc: float  # of `b`, into two SMs
+    overlap: float  # p of the p-norm over these limits: two that are nearly met slow each other down
+    l2_share: float  # of that limit's time, which is lost even far from the limit
+    tpc_share: float
+    late_readers: float  # added to DRAM's time where several clusters read each tile of `b`
+    idle_gain: float  # taken off the MMA's time if no other SM were busy
+    coupling: float  # added to the mainloop's time for each other CTA that a stage waits for
+    multicast_launch: float
+    split_rank: float  # for each CTA that shares a tile's K
+
+
+@dataclass(frozen=True)
 class Cost:
-    """Coefficients of `dispatch.estimate`, in nanoseconds."""
+    """Coefficients of `estimate.estimate`, in nanoseconds."""
 
     launch: float = 0.0
     step: float = 0.0  # the MMAs of one K step of one tile
@@ -82,6 +122,11 @@ class Cost:
     missing_row: float = 0.0  # what each row of a tile past M adds to that; negative where such rows are skipped
     ctas_per_sm: int = field(default=1, metadata={"key": "neighbours"})  # they share the SM's throughput
     element_bytes: float = 2.0  # of `b` in memory, with its share of the scales
+    by_tile: tuple["Cost", ...] = ()  # one for each of `Launch.dynamic_tiles`
+    rates: MemoryRates | None = None  # with these the estimate is the fitted one, which also reads:
+    latency: float = 0.0  # the least time of a step, which the pipeline's depth sets
+    missing_col: float = 0.0  # as `missing_row`, past N
+    result_bytes: float = 2.0  # that the epilogue moves for each element of the product
 
 
 @dataclass(frozen=True)
@@ -95,6 +140,7 @@ class Launch:
     persistent: bool = True  # CTAs loop over tiles, so any grid gives the same result
     most_splits: int = 1  # split-K: up to this many CTAs of a cluster may share one tile's K instead
     pdl: bool = field(default=False, metadata={"key": "dependent"})  # it may start before the previous kernel ends
+    dynamic_tiles: tuple[DynamicTile, ...] = ()  # if any, a launch chooses one. `tile` is the last and largest
     cost: Cost = Cost()
     # The compiler fills these in.
     entry: str = ""

@@ -135,6 +135,7 @@ class Signature:
     outputs: tuple[Argument, ...]
     rules: tuple[Rule, ...] = ()
     leading: bool = False  # `a` may have any number of leading dimensions
+    batch_invariant: bool = False
 
     @property
     def writes_every_row(self) -> bool:

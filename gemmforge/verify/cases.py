@@ -1,9 +1,11 @@
 """The sizes, data and grids that a binary is checked on. They follow from its tile, stages and cluster."""
 
 from dataclasses import dataclass
-from typing import Literal
+from itertools import cycle, islice
+from typing import Any, Literal
 
 from ..recipe.model import Recipe, Size
+from ..runtime.dispatch import MULTICASTS
 from ..runtime.integers import round_up
 from ..runtime.launch import Launch
 from .data import Layer
@@ -28,9 +30,24 @@ class ForcedGrid:
 
     splits: int | None = None
     most_clusters: int | None = None
+    tile: int | None = None  # among the dynamic ones
+    multicast: tuple[int, int] | None = None
+
+    def on(self, function: Any) -> Any:
+        return function if self == ForcedGrid() else function.pinned(**vars(self))
 
     def __str__(self) -> str:
-        return ", ".join(f"{name}={value}" for name, value in vars(self).items() if value) or "its own grid"
+        forced = (f"{name}={value}" for name, value in vars(self).items() if value is not None)
+        return ", ".join(forced) or "its own grid"
+
+
+def each_dynamic_grid(launch: Launch, most_clusters: int | None = None) -> list[ForcedGrid]:
+    """Every dynamic tile and every way to multicast, from the widest tile down. Then every tile with K split."""
+    tiles = range(len(launch.dynamic_tiles))[::-1]
+    count = max(len(tiles), len(MULTICASTS)) if tiles else 0
+    grids = [ForcedGrid(1, most_clusters, *pair) for pair in islice(zip(cycle(tiles), cycle(MULTICASTS)), count)]
+    splits = cycle(range(launch.most_splits, 1, -1))
+    return grids + [ForcedGrid(ways, tile=tile) for tile, ways in zip(tiles, splits, strict=False)]
 
 
 def cases_for(
@@ -62,15 +79,17 @@ def cases_for(
     tall = (_GROUP_M + 1) * round_up(rows, 128)
     rows, cols = round_up(rows, 256), round_up(cols, 256)
     deep = round_up(max(pipeline_k, step * launch.most_splits), 512) + 8
+    dynamic, looping = each_dynamic_grid(launch), each_dynamic_grid(launch, most_clusters=1)
+    whole_k = [ForcedGrid(1), ForcedGrid(1, 1), ForcedGrid(1, 3)]
     return [
         (case(3, 8, 8, "integers"), [default]),
         (case(rows, cols, 256, "integers"), [ForcedGrid(1), *splits[:1]]),
-        (case(rows + 1, cols + 136, deep, "integers"), [ForcedGrid(1), ForcedGrid(1, 1), ForcedGrid(1, 3), *splits]),
-        (case(tall + 65, 2 * cols + 8, 136, "integers"), [ForcedGrid(1), ForcedGrid(1, 5)]),
-        (case(rows + 129, 2 * cols + 40, 72, "identity"), [default, ForcedGrid(1, 2)]),
+        (case(rows + 1, cols + 136, deep, "integers"), [*whole_k, *splits, *looping]),
+        (case(tall + 65, 2 * cols + 8, 136, "integers"), [ForcedGrid(1), ForcedGrid(1, 5), *dynamic[:8]]),
+        (case(rows + 129, 2 * cols + 40, 72, "identity"), [default, ForcedGrid(1, 2), *dynamic[:1]]),
         (case(129, cols + 144, deep, "random"), [ForcedGrid(1), *splits[-1:]]),
         (case(1, cols + 72, deep, "random"), [default]),
-        (case(131, 203, 133, "random", aligned=False), [default]),
+        (case(131, 203, 133, "random", aligned=False), [default, *dynamic[:3]]),
         (case(33, 9, 1, "integers", aligned=False), [default]),
         (case(163, 136, 40, "extremes"), [default]),
         (case(37, 72, 0, "integers"), [default]),

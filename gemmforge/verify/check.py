@@ -78,12 +78,10 @@ def check_function(
 
 
 def _attempt(trial: Trial, function: Any, grid: ForcedGrid, label: str, wait: bool) -> PendingCall:
-    if grid != ForcedGrid():
-        function = function.pinned(splits=grid.splits, most_clusters=grid.most_clusters)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SlowPathWarning)
-            attempt = trial.attempt(function)
+            attempt = trial.attempt(grid.on(function))
         if wait:
             attempt.faults.cpu()
     except Exception as error:

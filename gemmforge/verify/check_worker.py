@@ -1,6 +1,6 @@
 """Checks one binary at a time, on the GPU or in the simulator. Runs in a worker."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from ..runtime.function import Function
 from ..simulator import SimulationError, function_over
 from .cases import Effort
 from .check import Checker
+from .invariance import InvarianceChecker
 from .worker import Step, begin
 
 
@@ -25,6 +26,7 @@ class CheckJob:
     simulated: bool
     seconds: float  # how long the worker may be silent once it launches kernels
     careful: bool  # wait for each case, to tell which one faults
+    target: str = ""  # that it was planned for, which a proxy's binary does not tell
 
 
 @dataclass(frozen=True)
@@ -44,14 +46,23 @@ class CheckWorker:
     def __init__(self) -> None:
         torch.set_num_threads(1)  # there is a worker for each core
         self._checkers: dict[tuple[str, str, bool], Checker] = {}
+        self._invariance: dict[tuple[Checker, str, str], InvarianceChecker] = {}
 
     def checker(self, job: CheckJob) -> Checker:
         subject = (job.recipe.name, fingerprint(job.recipe), job.simulated)
         if subject not in self._checkers:
             self._checkers = {subject: Checker(job.recipe, "cpu" if job.simulated else self.gpu)}
+            self._invariance.clear()
         return self._checkers[subject]
 
-    def function(self, job: CheckJob) -> Callable[..., Any]:
+    def invariance_checker(self, job: CheckJob, effort: Effort) -> InvarianceChecker:
+        checker = self.checker(job)
+        peers = (checker, job.target, job.binary.backend)
+        if peers not in self._invariance:
+            self._invariance[peers] = InvarianceChecker(job.recipe, checker.device, effort)
+        return self._invariance[peers]
+
+    def function(self, job: CheckJob) -> Function:
         if job.simulated:
             return function_over(job.recipe, [job.binary])
         return Function(signature_of(job.recipe), [job.binary])
@@ -71,6 +82,9 @@ def check_binary(worker: CheckWorker, job: CheckJob) -> Iterator[CheckReport]:
         function = worker.function(job)
         announce("its cases")
         verdict = checker.check(function, launch, effort, job.stages, announce if job.careful else None)
+        if job.recipe.batch_invariant and verdict.ok:
+            announce("batch invariance")
+            verdict.failures += worker.invariance_checker(job, effort).check(function, launch)
     except SimulationError as error:
         yield CheckReport(False, "\n".join([str(error), *getattr(error, "__notes__", [])]))
         return

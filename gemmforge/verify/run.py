@@ -61,7 +61,10 @@ def verify_kernels(
     One that can run nowhere keeps the evidence it has. Unless `again`, so does one that has passed this check before.
     """
     tasks = _tasks(kernels, options, proxy, simulate)
-    tasks = [task for task in tasks if again or not task.built.results.passed(task.evidence)]
+    due = {id(task): task for task in tasks if again or not task.built.results.passed(task.evidence)}
+    # The binaries of a batch-invariant recipe are compared with each other, so a new one brings the others back.
+    compared = {task.built.recipe for task in due.values() if task.built.recipe.batch_invariant}
+    tasks = [task for task in tasks if id(task) in due or task.built.recipe in compared]
     if not tasks:
         return []
     # A recipe's binaries go to one worker on a GPU, since they share their cases.
@@ -145,7 +148,8 @@ class _Session:
         if simulated:
             binary = dataclasses.replace(binary, image=task.runs.source.read_bytes())
         seconds = self._patience.simulator if simulated else self._patience.gpu
-        job = CheckJob(task.built.recipe, binary, task.built.plan.stages, simulated, seconds, careful=simulated)
+        plan = task.built.plan
+        job = CheckJob(task.built.recipe, binary, plan.stages, simulated, seconds, simulated, plan.target.name)
         report = _report_on(job, worker)
         if report.crashed and not (job.careful or self._stopping) and self._reruns.acquire(blocking=False):
             second = _report_on(dataclasses.replace(job, careful=True), worker)

@@ -48,3 +48,13 @@ def test_contiguous_reads_are_wide_loads(backend, tmp_path):
     # A thread holds 4 pairs of columns: one load for each pair of `along`, and for each element of `strided`.
     assert set(widths) == {"64", "16", "8"}, widths
     assert widths["64"] % 4 == 0 and widths["16"] == 2 * widths["64"] and widths["8"] <= widths["64"], widths
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("invariant", [False, True])
+def test_only_a_batch_invariant_epilogue_has_no_fma(backend, invariant, tmp_path):
+    inputs = {"scale": tensor("f32", "m"), "bias": tensor("f32", "n")}
+    recipe = inline("out = acc * scale + bias", inputs=inputs, batch_invariant=invariant)
+    built = compiled(recipe, (Plan(HOPPER, backend, 64, 32, 64, 2, 4, subtile_n=32, prefetch=0, buffers=1),), tmp_path)
+    listing = subprocess.check_output([toolchain.nvidia_tool("nvdisasm"), "--no-dataflow", built.binary], text=True)
+    assert ("FFMA" not in listing) == invariant

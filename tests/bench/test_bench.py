@@ -7,7 +7,6 @@ import xml.etree.ElementTree as ET
 import pytest
 from click.testing import CliRunner
 
-from gemmforge.bench import measure
 from gemmforge.bench.machine import HostClock
 from gemmforge.bench.measure import BenchTask
 from gemmforge.bench.problem import Problem
@@ -129,7 +128,7 @@ def test_precompiling_runs_nothing(fake_toolchain, tmp_path, monkeypatch):
     machine = Machine.__new__(Machine)
     machine.device = torch.device("cpu")
     kernels = build_plans([(make_recipe(tmp_path, epilogue="out = gelu(acc)"), plan())], Options(tmp_path, 1))
-    list(measure.precompile(machine, BenchTask(tuple(kernels), Size(16, 32, 32))))
+    list(BenchTask(tuple(kernels), Size(16, 32, 32)).precompile(machine))
     assert len(compiled) == 1
     assert "gelu" in compiled[0].code
 

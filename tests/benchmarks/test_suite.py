@@ -49,14 +49,14 @@ def test_limits_on_each_size_and_on_the_geomean():
 def test_a_workload_may_have_its_own_bound():
     measured = rows("Fused", ours=100, compile=116, quack=100)
     measured[0].figures["ours"] = Figure(109, 0, 5)
-    assert holds("Fused", measured) == [True, True, False]
+    assert holds("Fused", measured) == [True, True, False, False, False]
     measured[2].figures["ours"] = Figure(104, 0, 5)
     assert holds("Fused", measured)[0] is False
 
 
 def test_a_missing_figure_never_passes():
     assert holds("Small M", rows("Small M", ours=50)[1:]) == [False, False]
-    assert holds("Fused", rows("Fused", ours=50, compile=100)) == [True, True, False]
+    assert holds("Fused", rows("Fused", ours=50, compile=100)) == [True, True, False, False, False]
     assert holds("Large", []) == [False] * 3
 
 
@@ -70,7 +70,7 @@ def small_suite(fake_toolchain, monkeypatch, tmp_path):
     fake.install(fake_toolchain, monkeypatch)
     monkeypatch.setattr("gemmforge.plan.tables.table_folder", lambda _: tmp_path / "tuning")  # not the real card's
     for module in (command, publish):
-        monkeypatch.setattr(module, "load_suite", lambda: [*map(shrunk, SUITE.values())])
+        monkeypatch.setattr(module, "load_suite", lambda: [shrunk(one) for one in SUITE.values() if not one.layers])
     monkeypatch.setattr(command.Bench, "precompile", lambda *_: None)
 
 
@@ -84,7 +84,7 @@ def test_the_suite_runs_and_its_result_is_published(small_suite, tmp_path):
     assert "worst 1.430; over at 1 of 2 sizes" in ran.stdout
     path = tmp_path / "bench/suite.json"
     sets = load_result(path).sets()
-    assert list(sets) == [name for name, one in SUITE.items() if not one.on_request]
+    assert list(sets) == [name for name, one in SUITE.items() if not (one.on_request or one.layers)]
     assert [row.runs for row in sets["Small M"]] == [1, 3]
     assert not any(row.failures for rows in sets.values() for row in rows)
     assert invoke(command.main, "--out", tmp_path, "--set", "host cost", "--result", tmp_path / "h.json").exit_code == 0
@@ -99,7 +99,9 @@ def test_the_suite_runs_and_its_result_is_published(small_suite, tmp_path):
     assert text.endswith("-->\nAfter\n")
     assert "stale" not in text
     assert all(words in text for words in (fake.GPU, "steady", "0.870", "MISSED"))
-    assert "linear_gelu 8 x 128 x 16" in "".join(ET.parse(picture).getroot().itertext())
+    assert "1024 x 128 x 16: 1.430" in "".join(ET.parse(picture).getroot().itertext())
+    fused = replace(load_result(path), rows=sets["Fused"])
+    assert "linear_gelu 8 x 128 x 16" in "".join(ET.fromstring(publish.headline(fused)).itertext())
 
 
 def test_without_a_gpu_the_suite_builds_its_kernels(small_suite, fake_toolchain, tmp_path):

@@ -35,8 +35,10 @@ def launch_all(jobs, planted, device="cuda"):
     import torch
 
     from gemmforge.recipe.signature import signature_of
+    from gemmforge.runtime.dispatch import MULTICASTS
     from gemmforge.runtime.function import Function
     from gemmforge.verify import expect, legal_size, make_arguments
+    from gemmforge.verify.cases import ForcedGrid
 
     for name, recipe_json, binary, stages in jobs:
         recipe, launch = serial.from_json(recipe_json), binary.launch
@@ -48,9 +50,14 @@ def launch_all(jobs, planted, device="cuda"):
         arguments = {key: value.to(device) if torch.is_tensor(value) else value for key, value in plain.items()}
         if planted:
             arguments["bias"].untyped_storage().resize_(16)
-        for splits in [1, *[min(3, launch.most_splits)] * (launch.most_splits > 1)]:
-            print(f"{name}, splits={splits}", flush=True)
-            results = Function(signature_of(recipe), [binary], splits=splits, most_clusters=1)(**arguments)
+        tiles = len(launch.dynamic_tiles)
+        widest = tiles - 1 if tiles else None
+        grids = [ForcedGrid(splits, 1, widest) for splits in sorted({1, min(3, launch.most_splits)})]
+        if tiles:
+            grids += [ForcedGrid(1, 1, tiles // 2, multicast) for multicast in MULTICASTS]
+        for grid in grids:
+            print(f"{name}, {grid}", flush=True)
+            results = grid.on(Function(signature_of(recipe), [binary]))(**arguments)
             verdict = expected.check(results.cpu() if torch.is_tensor(results) else [each.cpu() for each in results])
             assert verdict.ok, str(verdict)
 
@@ -82,7 +89,7 @@ def without_exit_handshakes(text, binaries):
     """The log without the one report that is known to be false, and how many of those it had."""
     rest, excused = text, 0
     for race in _RACE.finditer(text):
-        names = re.findall(r"^(.+), splits=\d+$", text[: race.start()], re.MULTILINE)
+        names = re.findall(r"^(.+?), splits=\d+", text[: race.start()], re.MULTILINE)
         if names and is_exit_handshake(_instructions(binaries[names[-1]]), int(race[1], 16), int(race[2], 16)):
             rest, excused = rest.replace(race[0], "", 1), excused + 1
     return rest, excused

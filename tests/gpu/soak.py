@@ -19,17 +19,20 @@ import torch
 
 from gemmforge.build.function import function_of
 from gemmforge.recipe.model import Size
+from gemmforge.runtime.dispatch import MULTICASTS
 from gemmforge.runtime.integers import ceil_div
 from gemmforge.runtime.views import SlowPathWarning
 from gemmforge.verify import legal_size
-from gemmforge.verify.cases import Case
+from gemmforge.verify.cases import Case, ForcedGrid
 from gemmforge.verify.guards import Frame
 from gemmforge.verify.trial import Trial
+from tests.gpu.hog import half_of_the_sms_held
 from tests.support.prebuilt import SEEDS, random_kernels
 
 # Bounds cost far more than a launch, and a placement somewhat more, so several launches share each.
 PLACEMENTS_A_SIZE, LAUNCHES_A_PLACEMENT = 4, 3
 STREAMS = 4
+SHARE_BESIDE_A_HOG = 0.2  # of the sizes, whose launches are repeated there
 
 
 def soak(recipe, function, launches, draw, device):
@@ -41,16 +44,17 @@ def soak(recipe, function, launches, draw, device):
         trial = Trial(recipe, _random_case(recipe, launch, draw, most=2500 if device.type == "cuda" else 40), device)
         placed = [trial.moved(_random_frames(draw)) for _ in range(PLACEMENTS_A_SIZE)]
         _wait(device)
-        attempts = []
+        calls = []
         for moved in placed:
-            splits = draw.choice((None, 1, draw.randint(1, launch.most_splits)))
-            clusters = draw.choice((None, None, draw.randint(1, 7)))
+            grid = _random_grid(launch, draw)
             # A function's later calls take its fast path, so each is called several times.
-            pinned = function.pinned(splits=splits, most_clusters=clusters)
-            label = f"{trial.label}, splits={splits}, most_clusters={clusters}, {_strides(moved)}"
-            for stream in draw.choices(streams, k=LAUNCHES_A_PLACEMENT):
-                with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
-                    attempts.append((label, moved, moved.attempt(pinned)))
+            label, pinned = f"{trial.label}, {grid}, {_strides(moved)}", grid.on(function)
+            calls += [(label, moved, pinned, stream) for stream in draw.choices(streams, k=LAUNCHES_A_PLACEMENT)]
+        attempts = _attempts(calls)
+        if device.type == "cuda" and draw.random() < SHARE_BESIDE_A_HOG:
+            with half_of_the_sms_held(device, [stream or torch.cuda.current_stream() for stream in streams]):
+                attempts += _attempts(calls)
+            counts.update({"beside a hog": len(calls)})
         _wait(device)
         wrong = torch.stack([attempt.faults for _, _, attempt in attempts]).any(1).tolist()
         for (label, moved, attempt), is_wrong in zip(attempts, wrong, strict=True):
@@ -58,6 +62,23 @@ def soak(recipe, function, launches, draw, device):
         elements = sum(bounds.elements for bounds in trial.expected.bounds)
         counts.update(launches=len(attempts), sizes=1, elements=elements * len(attempts))
     return counts, faults
+
+
+def _attempts(calls):
+    attempts = []
+    for label, trial, function, stream in calls:
+        with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
+            attempts.append((label, trial, trial.attempt(function)))
+    return attempts
+
+
+def _random_grid(launch, draw):
+    splits = draw.choice((None, 1, draw.randint(1, launch.most_splits)))
+    clusters = draw.choice((None, None, draw.randint(1, 7)))
+    if not launch.dynamic_tiles or draw.random() < 0.2:
+        return ForcedGrid(splits, clusters)
+    multicast = draw.choice(MULTICASTS) if splits == 1 else None
+    return ForcedGrid(splits, clusters, draw.randrange(len(launch.dynamic_tiles)), multicast)
 
 
 def _random_case(recipe, launch, draw, most):
@@ -104,7 +125,7 @@ def _soak_seed(seed, launches, salt, deadline):
             draw = random.Random(f"{salt} {built.name}")
             share = -(-launches // len(kernels))
             done, wrong = soak(built.recipe, function_of([built]), share, draw, torch.device("cuda:0"))
-            counts += done + Counter(binaries=1)
+            counts += done + Counter(binaries=1, dynamic=int(bool(built.launch.dynamic_tiles)))
             faults += [f"{built.name}: {text}" for text in wrong[:2]]
     except Exception:
         faults.append(f"seed {seed}: {traceback.format_exc(limit=-3)}")
@@ -129,7 +150,8 @@ def main():
             counts, faults = counts + done, faults + len(wrong)
             for text in wrong:
                 print(text, flush=True)
-    figures = ", ".join(f"{counts[name]:,} {name}" for name in ("launches", "binaries", "sizes", "elements"))
+    names = ("launches", "beside a hog", "binaries", "dynamic", "sizes", "elements")
+    figures = ", ".join(f"{counts[name]:,} {name}" for name in names)
     print(f"{torch.cuda.get_device_name()}: {figures}, {faults} faults, {time.time() - start:.0f} s")
     return int(faults > 0 or counts["launches"] < given.launches)
 

@@ -101,7 +101,7 @@ def written(keys):
     return "new.yaml"
 
 def compiles_in_cutedsl(recipe, word):
-    [built] = build_plans([(recipe, fallback_chains(recipe, TARGETS["sm_90a"], "cutedsl")[1][0])])
+    [built] = build_plans([(recipe, fallback_chains(recipe, TARGETS["sm_90a"], "cutedsl")[0][0])])
     assert isinstance(built, Built), str(built)
     assert word in built.source.read_text()
 

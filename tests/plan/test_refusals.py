@@ -6,6 +6,7 @@ import pytest
 
 from gemmforge.errors import Unsupported
 from gemmforge.plan.candidates import admit, fallback_chains, require
+from gemmforge.plan.plan import Plan
 from gemmforge.targets import TARGETS
 from tests.support.inline import inline
 from tests.support.recipe_text import load
@@ -74,14 +75,15 @@ def test_columns_that_no_tile_holds_together():
         ("cutedsl", {"tile_m": 0}, "positive"),
         ("cutedsl", {"tile_n": 96, "subtile_n": 32}, "whole groups"),
         ("cutedsl", {"subtile_n": 48}, "subtiles"),
+        ("cutedsl", {"least_width": 256}, "two widths"),
+        ("cutedsl", {"least_width": 64, "cluster_m": 2}, "a launch chooses"),
+        ("gluon", {"least_width": 64}, "cannot be dynamic"),
         ("gluon", {"tile_n": 192}, "powers of two"),
     ],
 )
 def test_a_pinned_plan_that_cannot_work(backend, changes, reason):
     recipe = reducing("n", 64)
-    sound = replace(
-        fallback_chains(recipe, HOPPER, backend)[0][0], tile_m=128, tile_n=256, warps=8, consumers=1, stages=3
-    )
+    sound = Plan(HOPPER, backend, 128, 256, 64, stages=3, warps=8)
     admit(recipe, sound)
     with pytest.raises(Unsupported, match=reason):
         admit(recipe, replace(sound, **changes))

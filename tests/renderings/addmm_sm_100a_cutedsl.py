@@ -224,35 +224,34 @@ def produce(problem, operands):
         work = work_tile(scheduler, index)
         cute.arch.griddepcontrol_wait()
         cute.arch.griddepcontrol_launch_dependents()
-        rows = (minimum(maximum(work.row_end - work.m0, 0), TILE_M) + STRIP_ROWS - 1) & -STRIP_ROWS
+        a_rows = minimum(maximum(work.row_end - work.m0, 0), TILE_M)
         for step in cutlass.range(work.steps, unroll=1):
             wait(EMPTY_BARRIERS, state)
-            load_stage(operands, work, work.k_begin + step * TILE_K, state.stage, b_policy, rows)
+            load_stage(operands, work, work.k_begin + step * TILE_K, state.stage, b_policy, a_rows)
             state = advance(state)
 
 
-STRIP_ROWS = 16
-
-
-def load_stage(operands, work, k0, stage, b_policy, rows):
-    """TMA is slow on rows outside a tensor, so only `rows` of `a` are loaded. No result depends on the stale rest."""
+def load_stage(operands, work, k0, stage, b_policy, a_rows):
+    """TMA is slow on rows outside a tensor, so they are not loaded. No result depends on what is stale in their place."""
     with cute.arch.elect_one():
-        cute.arch.mbarrier_arrive_and_expect_tx(barrier(FULL_BARRIERS, stage), rows * (A_BYTES // TILE_M) + B_BYTES)
+        b_bytes = B_BYTES
+        a_bytes = a_rows * 128
+        cute.arch.mbarrier_arrive_and_expect_tx(barrier(FULL_BARRIERS, stage), a_bytes + b_bytes)
         load_b(operands, work, k0, stage, b_policy)
-        in_strips = partial(load_a_strips, operands, work, k0, stage, rows)
-        if_generate(rows == TILE_M, partial(load_a, operands, work, k0, stage), in_strips)
+        in_strips = partial(load_a_strips, operands, work, k0, stage, None, a_rows)
+        if_generate(a_rows == TILE_M, partial(load_a, operands, work, k0, stage, None), in_strips)
 
 
-@cute.jit
-def load_a_strips(operands, work, k0, stage, rows):
-    for row in cutlass.range(0, rows, STRIP_ROWS, unroll=1):
-        load_a_strip(operands, work, k0, stage, row)
+def load_a_strips(operands, work, k0, stage, policy, rows):
+    """The launch has made one strip as tall as the last tile."""
+    if_generate(rows > 0, partial(load_a_strip, operands, work, k0, stage, policy, 0))
 
 
-def load_a_strip(operands, work, k0, stage, row):
+def load_a_strip(operands, work, k0, stage, policy, row):
     copies = [Copy(operands.a_strips, (0, 0), 0)]
     start = shared_address(A_STAGES) + stage * A_BYTES + row * 128
-    tma_load(copies, a_coordinates(work._replace(m0=work.m0 + row), k0), start, stage)
+    coordinates = a_coordinates(work._replace(m0=work.m0 + row), k0)
+    tma_load(copies, coordinates, start, stage, policy)
 
 
 EVICT_NORMAL = 0x1000000000000000
@@ -265,6 +264,7 @@ class Copy(NamedTuple):
     tensor_map: cute.Pointer
     corner: tuple  # added to the tile's coordinates
     offset: int  # bytes into the operand's stage
+    wanted: BOOL = True
 
 
 def load_a(operands, work, k0, stage, policy=None):
@@ -296,9 +296,8 @@ def b_coordinates(work, k0):
 
 def tma_load(copies, coordinates, start, stage, policy=None):
     for copy in copies:
-        primitives.cp_async_bulk_tensor_shared_cta_global(
-            *tma_arguments(copy, coordinates, start, stage), l2_cache_hint=policy
-        )
+        arguments = tma_arguments(copy, coordinates, start, stage)
+        when(copy.wanted, partial(primitives.cp_async_bulk_tensor_shared_cta_global, *arguments, l2_cache_hint=policy))
 
 
 def tma_arguments(copy, coordinates, start, stage):
@@ -622,16 +621,22 @@ def begin_epilogue(arguments, work, tiles_done):
 
 
 def run_epilogue(acc, preloaded, arguments, work, tiles_done):
-    for i, loaded in each_subtile(preloaded, arguments, work):
+
+    def run(i, loaded):
         run_subtile(accumulator_subtile(acc, i), i, loaded, arguments, work, tiles_done * SUBTILES + i)
 
+    for_each_subtile(run, preloaded, arguments, work)
 
-def each_subtile(preloaded, arguments, work):
-    """Each subtile's number and preloads, with those of the next one already under way."""
-    for i in range(SUBTILES):
-        ahead = preload(arguments, subtile_at(work, i + 1)) if i + 1 < SUBTILES else ()
-        yield i, preloaded
-        preloaded = ahead
+
+def for_each_subtile(run, preloaded, arguments, work, i=0):
+    """Gives `run` each subtile's number and preloads, with those of the next one already under way."""
+    ahead = preload(arguments, subtile_at(work, i + 1)) if i + 1 < SUBTILES else ()
+    run(i, preloaded)
+    when(has_subtile(i + 1), partial(for_each_subtile, run, ahead, arguments, work, i + 1))
+
+
+def has_subtile(i):
+    return i < SUBTILES
 
 
 def subtile_at(work, i):
@@ -645,8 +650,9 @@ def run_subtile(parts, i, preloaded, arguments, work, count, *masks):
     staged = take_inputs(count)
     results = epilogue(parts[0], preloaded, staged, arguments, subtile, *masks)
     store_outputs(results, arguments, subtile, count)
-    if i + PREFETCH < SUBTILES:
-        in_one_thread(lambda: request_inputs(arguments, subtile_at(work, i + PREFETCH), count + PREFETCH))
+    ahead = i + PREFETCH * owned_subtiles()[1]
+    request = partial(request_inputs, arguments, subtile_at(work, ahead), count + PREFETCH)
+    when(has_subtile(ahead), partial(in_one_thread, request))
 
 
 INPUT_BYTES = 8192  # of one buffer
@@ -654,12 +660,23 @@ INPUTS = (StagedTile(0, ACC_LAYOUT, "bf16", box_cols=32, box_stride=8192, transp
 
 
 def request_first_inputs(arguments, work, count):
-    for i in range(PREFETCH):
-        request_inputs(arguments, subtile_at(work, i), count + i)
-    # The later subtiles have no buffer yet, but can come as far as L2.
-    for i in range(PREFETCH, SUBTILES):
-        for tensor_map, _, coordinates in input_copies(arguments, subtile_at(work, i), I32(0)):
-            primitives.cp_async_bulk_tensor_prefetch(tensor_map, coordinates, [])
+    first, stride = owned_subtiles()
+    for turn in range(SUBTILES):
+        i = first + turn * stride
+        if turn < PREFETCH:
+            when(has_subtile(i), partial(request_inputs, arguments, subtile_at(work, i), count + turn))
+        else:  # it has no buffer yet, but can come as far as L2
+            when(has_subtile(i), partial(prefetch_inputs, arguments, subtile_at(work, i)))
+
+
+def owned_subtiles():
+    """The first of those that this CTA finishes, and their stride."""
+    return 0, 1
+
+
+def prefetch_inputs(arguments, work):
+    for tensor_map, _, coordinates in input_copies(arguments, work, I32(0)):
+        primitives.cp_async_bulk_tensor_prefetch(tensor_map, coordinates, [])
 
 
 def request_inputs(arguments, work, count):
@@ -838,6 +855,14 @@ def holds_first_copy(*layouts):
 def sync_tile_threads():
     """A named barrier for the warps that share a tile."""
     cute.arch.barrier(barrier_id=1, number_of_threads=TILE_THREADS)
+
+
+def when(condition, action):
+    """The condition may be known when compiling."""
+    if not isinstance(condition, bool):
+        if_generate(condition, action)
+    elif condition:
+        action()
 
 
 def in_one_thread(action):

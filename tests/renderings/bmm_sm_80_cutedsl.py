@@ -17,11 +17,12 @@
 
 import functools
 import operator
-from functools import wraps
+from functools import partial, wraps
 from typing import NamedTuple
 import cutlass
 from cutlass import cute
 from cutlass._mlir.dialects import arith, llvm
+from cutlass.cutlass_dsl import if_generate
 
 
 # ---- The plan
@@ -494,16 +495,22 @@ def begin_epilogue(arguments, work, tiles_done):
 
 
 def run_epilogue(acc, preloaded, arguments, work, tiles_done):
-    for i, loaded in each_subtile(preloaded, arguments, work):
+
+    def run(i, loaded):
         run_subtile(accumulator_subtile(acc, i), i, loaded, arguments, work, tiles_done * SUBTILES + i)
 
+    for_each_subtile(run, preloaded, arguments, work)
 
-def each_subtile(preloaded, arguments, work):
-    """Each subtile's number and preloads, with those of the next one already under way."""
-    for i in range(SUBTILES):
-        ahead = preload(arguments, subtile_at(work, i + 1)) if i + 1 < SUBTILES else ()
-        yield i, preloaded
-        preloaded = ahead
+
+def for_each_subtile(run, preloaded, arguments, work, i=0):
+    """Gives `run` each subtile's number and preloads, with those of the next one already under way."""
+    ahead = preload(arguments, subtile_at(work, i + 1)) if i + 1 < SUBTILES else ()
+    run(i, preloaded)
+    when(has_subtile(i + 1), partial(for_each_subtile, run, ahead, arguments, work, i + 1))
+
+
+def has_subtile(i):
+    return i < SUBTILES
 
 
 def subtile_at(work, i):
@@ -621,6 +628,14 @@ def holds_first_copy(*layouts):
     """Threads that differ only in bits that a layout ignores hold the same elements."""
     used = sum({1 << bit for layout in layouts for side in layout for bit, _ in side.strides})
     return (thread_index() & (TILE_THREADS - 1 - used)) == 0
+
+
+def when(condition, action):
+    """The condition may be known when compiling."""
+    if not isinstance(condition, bool):
+        if_generate(condition, action)
+    elif condition:
+        action()
 
 
 # ---- Support: groups

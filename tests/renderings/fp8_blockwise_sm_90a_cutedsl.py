@@ -221,39 +221,38 @@ def produce(problem, operands):
         work = work_tile(scheduler, index)
         cute.arch.griddepcontrol_wait()
         cute.arch.griddepcontrol_launch_dependents()
-        rows = (minimum(maximum(work.row_end - work.m0, 0), TILE_M) + STRIP_ROWS - 1) & -STRIP_ROWS
+        a_rows = minimum(maximum(work.row_end - work.m0, 0), TILE_M)
         for step in cutlass.range(work.steps, unroll=1):
             wait(EMPTY_BARRIERS, state)
-            load_stage(operands, work, work.k_begin + step * TILE_K, state.stage, b_policy, rows)
+            load_stage(operands, work, work.k_begin + step * TILE_K, state.stage, b_policy, a_rows)
             state = advance(state)
-    # The other CTA arrives on this one's barriers, so this one must outlive the last arrival.
+    # The other CTAs arrive on this one's barriers, so this one must outlive the last arrival.
     for _stage in cutlass.range(STAGES, unroll=1):
         wait(EMPTY_BARRIERS, state)
         state = advance(state)
 
 
-STRIP_ROWS = 16
-
-
-def load_stage(operands, work, k0, stage, b_policy, rows):
-    """TMA is slow on rows outside a tensor, so only `rows` of `a` are loaded. No result depends on the stale rest."""
+def load_stage(operands, work, k0, stage, b_policy, a_rows):
+    """TMA is slow on rows outside a tensor, so they are not loaded. No result depends on what is stale in their place."""
     with cute.arch.elect_one():
-        cute.arch.mbarrier_arrive_and_expect_tx(barrier(FULL_BARRIERS, stage), rows * (A_BYTES // TILE_M) + B_BYTES)
+        b_bytes = B_BYTES
+        a_bytes = a_rows * 128
+        cute.arch.mbarrier_arrive_and_expect_tx(barrier(FULL_BARRIERS, stage), a_bytes + b_bytes)
         load_b(operands, work, k0, stage, b_policy)
-        in_strips = partial(load_a_strips, operands, work, k0, stage, rows)
-        if_generate(rows == TILE_M, partial(load_a, operands, work, k0, stage), in_strips)
+        in_strips = partial(load_a_strips, operands, work, k0, stage, None, a_rows)
+        if_generate(a_rows == TILE_M, partial(load_a, operands, work, k0, stage, None), in_strips)
 
 
-@cute.jit
-def load_a_strips(operands, work, k0, stage, rows):
-    for row in cutlass.range(0, rows, STRIP_ROWS, unroll=1):
-        load_a_strip(operands, work, k0, stage, row)
+def load_a_strips(operands, work, k0, stage, policy, rows):
+    """The launch has made one strip as tall as the last tile."""
+    if_generate(rows > 0, partial(load_a_strip, operands, work, k0, stage, policy, 0))
 
 
-def load_a_strip(operands, work, k0, stage, row):
+def load_a_strip(operands, work, k0, stage, policy, row):
     copies = [Copy(operands.a_strips, (0, 0), 0)]
     start = shared_address(A_STAGES) + stage * A_BYTES + row * 128
-    tma_load(copies, a_coordinates(work._replace(m0=work.m0 + row), k0), start, stage)
+    coordinates = a_coordinates(work._replace(m0=work.m0 + row), k0)
+    tma_load(copies, coordinates, start, stage, policy)
 
 
 EVICT_NORMAL = 0x1000000000000000
@@ -266,6 +265,7 @@ class Copy(NamedTuple):
     tensor_map: cute.Pointer
     corner: tuple  # added to the tile's coordinates
     offset: int  # bytes into the operand's stage
+    wanted: BOOL = True
 
 
 def load_a(operands, work, k0, stage, policy=None):
@@ -292,9 +292,8 @@ def b_coordinates(work, k0):
 
 def tma_load(copies, coordinates, start, stage, policy=None):
     for copy in copies:
-        primitives.cp_async_bulk_tensor_shared_cta_global(
-            *tma_arguments(copy, coordinates, start, stage), l2_cache_hint=policy
-        )
+        arguments = tma_arguments(copy, coordinates, start, stage)
+        when(copy.wanted, partial(primitives.cp_async_bulk_tensor_shared_cta_global, *arguments, l2_cache_hint=policy))
 
 
 def tma_multicast(copies, coordinates, start, stage, policy):
@@ -418,16 +417,6 @@ def descriptors(warp, stage):
     return ((left & 0x3FFFF) >> 4) | LEFT_STRIDES.low_word, ((right & 0x3FFFF) >> 4) | RIGHT_STRIDES.low_word
 
 
-def first_empty_barrier():
-    """For a lane that releases stages to a CTA, the address of that CTA's first empty barrier. For the others, 0.
-
-    It passes through a shuffle, or ptxas would work it out anew in every step, from slow special registers.
-    """
-    lane, empty = lane_index(), shared_address(EMPTY_BARRIERS)
-    (empty,) = ptx("mapa.shared::cluster.u32 $0, $1, $2;", [I32], empty, lane & 1, pure=True)
-    return ptx("shfl.sync.idx.b32 $0, $1, $2, 31, -1;", [I32], where(lane < CLUSTER, empty, 0), lane)[0]
-
-
 B_SPAN = 128  # aligned runs of this many columns share a scale of b
 
 
@@ -454,6 +443,17 @@ def prepare_promotion(rows, loaded, work, step):
             acc[register] = ptx("fma.rn.f32 $0, $1, $2, $3;", [F32], x, factor(*place), acc[register])[0]
 
     return partial(add, factor=factor)
+
+
+def first_empty_barrier():
+    """For a lane that releases stages to a CTA, the address of that CTA's first empty barrier. For the others, 0.
+
+    It passes through a shuffle, or ptxas would work it out anew in every step, from slow special registers.
+    """
+    lane, empty = lane_index(), shared_address(EMPTY_BARRIERS)
+    (remote,) = ptx("mapa.shared::cluster.u32 $0, $1, $2;", [I32], empty, lane & (CLUSTER - 1), pure=True)
+    empty = where(CLUSTER > 1, remote, empty)
+    return ptx("shfl.sync.idx.b32 $0, $1, $2, 31, -1;", [I32], where(lane < CLUSTER, empty, 0), lane)[0]
 
 
 def accumulator_subtile(acc, i):
@@ -597,7 +597,8 @@ def rasterise(tile, m, n):
     across = quotient(within, height)
     row = group * GROUP_M + within - across * height
     col = where((group & 1) == 1, cols - 1 - across, across)
-    row = row * CLUSTER_M + cluster_rank()
+    below, beside = cluster_position()
+    row, col = row * CLUSTER_M + below, col * CLUSTER_N + beside
     return row * TILE_M, col * PART_N
 
 
@@ -619,7 +620,13 @@ def ceil_div(size, step):
 
 
 def cluster_rank():
-    return remainder(cta_index(), CLUSTER)
+    """Among the CTAs that multicast to each other, of which there are a power of two."""
+    return cta_index() & (CLUSTER - 1)
+
+
+def cluster_position():
+    """Ranks go down a cluster's tiles, and then across."""
+    return cluster_rank() & (CLUSTER_M - 1), quotient(cluster_rank(), CLUSTER_M)
 
 
 # ---- The pipeline
@@ -652,7 +659,7 @@ def barrier(array, index):
 
 def init_barriers():
     init_barrier_array(FULL_BARRIERS, count=4, arrivals=1)
-    init_barrier_array(EMPTY_BARRIERS, count=4, arrivals=16)
+    init_barrier_array(EMPTY_BARRIERS, count=4, arrivals=8 * CLUSTER)
     cute.arch.mbarrier_init_fence()
 
 
@@ -678,16 +685,22 @@ def begin_epilogue(arguments, work, tiles_done):
 
 
 def run_epilogue(acc, preloaded, arguments, work, tiles_done):
-    for i, loaded in each_subtile(preloaded, arguments, work):
+
+    def run(i, loaded):
         run_subtile(accumulator_subtile(acc, i), i, loaded, arguments, work, tiles_done * SUBTILES + i)
 
+    for_each_subtile(run, preloaded, arguments, work)
 
-def each_subtile(preloaded, arguments, work):
-    """Each subtile's number and preloads, with those of the next one already under way."""
-    for i in range(SUBTILES):
-        ahead = preload(arguments, subtile_at(work, i + 1)) if i + 1 < SUBTILES else ()
-        yield i, preloaded
-        preloaded = ahead
+
+def for_each_subtile(run, preloaded, arguments, work, i=0):
+    """Gives `run` each subtile's number and preloads, with those of the next one already under way."""
+    ahead = preload(arguments, subtile_at(work, i + 1)) if i + 1 < SUBTILES else ()
+    run(i, preloaded)
+    when(has_subtile(i + 1), partial(for_each_subtile, run, ahead, arguments, work, i + 1))
+
+
+def has_subtile(i):
+    return i < SUBTILES
 
 
 def subtile_at(work, i):
@@ -860,6 +873,14 @@ def holds_first_copy(*layouts):
 def sync_tile_threads():
     """A named barrier for the warps that share a tile."""
     cute.arch.barrier(barrier_id=1, number_of_threads=TILE_THREADS)
+
+
+def when(condition, action):
+    """The condition may be known when compiling."""
+    if not isinstance(condition, bool):
+        if_generate(condition, action)
+    elif condition:
+        action()
 
 
 def in_one_thread(action):

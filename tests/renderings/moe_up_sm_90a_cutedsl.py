@@ -299,6 +299,7 @@ class Copy(NamedTuple):
     tensor_map: cute.Pointer
     corner: tuple  # added to the tile's coordinates
     offset: int  # bytes into the operand's stage
+    wanted: BOOL = True
 
 
 def load_b(operands, work, k0, stage, policy=None):
@@ -314,9 +315,8 @@ def b_coordinates(work, k0):
 
 def tma_load(copies, coordinates, start, stage, policy=None):
     for copy in copies:
-        primitives.cp_async_bulk_tensor_shared_cta_global(
-            *tma_arguments(copy, coordinates, start, stage), l2_cache_hint=policy
-        )
+        arguments = tma_arguments(copy, coordinates, start, stage)
+        when(copy.wanted, partial(primitives.cp_async_bulk_tensor_shared_cta_global, *arguments, l2_cache_hint=policy))
 
 
 def tma_arguments(copy, coordinates, start, stage):
@@ -648,16 +648,22 @@ def begin_epilogue(arguments, work, tiles_done):
 
 
 def run_epilogue(acc, preloaded, arguments, work, tiles_done):
-    for i, loaded in each_subtile(preloaded, arguments, work):
+
+    def run(i, loaded):
         run_subtile(accumulator_subtile(acc, i), i, loaded, arguments, work, tiles_done * SUBTILES + i)
 
+    for_each_subtile(run, preloaded, arguments, work)
 
-def each_subtile(preloaded, arguments, work):
-    """Each subtile's number and preloads, with those of the next one already under way."""
-    for i in range(SUBTILES):
-        ahead = preload(arguments, subtile_at(work, i + 1)) if i + 1 < SUBTILES else ()
-        yield i, preloaded
-        preloaded = ahead
+
+def for_each_subtile(run, preloaded, arguments, work, i=0):
+    """Gives `run` each subtile's number and preloads, with those of the next one already under way."""
+    ahead = preload(arguments, subtile_at(work, i + 1)) if i + 1 < SUBTILES else ()
+    run(i, preloaded)
+    when(has_subtile(i + 1), partial(for_each_subtile, run, ahead, arguments, work, i + 1))
+
+
+def has_subtile(i):
+    return i < SUBTILES
 
 
 def subtile_at(work, i):
@@ -882,6 +888,14 @@ def holds_first_copy(*layouts):
 def sync_tile_threads():
     """A named barrier for the warps that share a tile."""
     cute.arch.barrier(barrier_id=1 + consumer_index(), number_of_threads=TILE_THREADS)
+
+
+def when(condition, action):
+    """The condition may be known when compiling."""
+    if not isinstance(condition, bool):
+        if_generate(condition, action)
+    elif condition:
+        action()
 
 
 def in_one_thread(action):

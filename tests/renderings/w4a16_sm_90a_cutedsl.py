@@ -42,6 +42,7 @@ WARPS = 4  # that share one tile
 CONSUMERS = 1
 CLUSTER_M = 1
 CLUSTER_N = 1
+CLUSTER = 1  # CTAs that multicast to each other
 GROUP_M = 128  # rows of tiles that are rasterised together, to share operands in L2
 PARTS = 1  # chunks of N that a tile takes its columns from
 PART_N = 64
@@ -210,32 +211,30 @@ def produce(problem, operands):
         work = work_tile(scheduler, index)
         cute.arch.griddepcontrol_wait()
         cute.arch.griddepcontrol_launch_dependents()
-        rows = (minimum(maximum(work.row_end - work.m0, 0), TILE_M) + STRIP_ROWS - 1) & -STRIP_ROWS
+        a_rows = minimum(maximum(work.row_end - work.m0, 0), TILE_M)
         for step in cutlass.range(work.steps, unroll=1):
             wait(EMPTY_BARRIERS, state)
-            load_stage(operands, work, work.k_begin + step * TILE_K, state.stage, b_policy, rows)
+            load_stage(operands, work, work.k_begin + step * TILE_K, state.stage, b_policy, a_rows)
             state = advance(state)
 
 
-STRIP_ROWS = 8
-
-
-def load_stage(operands, work, k0, stage, b_policy, rows):
-    """TMA is slow on rows outside a tensor, so only `rows` of `a` are loaded. No result depends on the stale rest."""
+def load_stage(operands, work, k0, stage, b_policy, a_rows):
+    """TMA is slow on rows outside a tensor, so they are not loaded. No result depends on what is stale in their place."""
     with cute.arch.elect_one():
-        cute.arch.mbarrier_arrive_and_expect_tx(barrier(FULL_BARRIERS, stage), rows * (A_BYTES // TILE_M) + B_BYTES)
+        b_bytes = B_BYTES
+        a_bytes = a_rows * 512
+        cute.arch.mbarrier_arrive_and_expect_tx(barrier(FULL_BARRIERS, stage), a_bytes + b_bytes)
         load_b(operands, work, k0, stage, b_policy)
-        in_strips = partial(load_a_strips, operands, work, k0, stage, rows)
-        if_generate(rows == TILE_M, partial(load_a, operands, work, k0, stage), in_strips)
+        in_strips = partial(load_a_strips, operands, work, k0, stage, None, a_rows)
+        if_generate(a_rows == TILE_M, partial(load_a, operands, work, k0, stage, None), in_strips)
 
 
-@cute.jit
-def load_a_strips(operands, work, k0, stage, rows):
-    for row in cutlass.range(0, rows, STRIP_ROWS, unroll=1):
-        load_a_strip(operands, work, k0, stage, row)
+def load_a_strips(operands, work, k0, stage, policy, rows):
+    """The launch has made one strip as tall as the last tile."""
+    if_generate(rows > 0, partial(load_a_strip, operands, work, k0, stage, policy, 0))
 
 
-def load_a_strip(operands, work, k0, stage, row):
+def load_a_strip(operands, work, k0, stage, policy, row):
     copies = [
         Copy(operands.a_strips, (0, 0), 0),
         Copy(operands.a_strips, (0, 64), 2048),
@@ -243,7 +242,8 @@ def load_a_strip(operands, work, k0, stage, row):
         Copy(operands.a_strips, (0, 192), 6144),
     ]
     start = shared_address(A_STAGES) + stage * A_BYTES + row * 128
-    tma_load(copies, a_coordinates(work._replace(m0=work.m0 + row), k0), start, stage)
+    coordinates = a_coordinates(work._replace(m0=work.m0 + row), k0)
+    tma_load(copies, coordinates, start, stage, policy)
 
 
 EVICT_NORMAL = 0x1000000000000000
@@ -256,6 +256,7 @@ class Copy(NamedTuple):
     tensor_map: cute.Pointer
     corner: tuple  # added to the tile's coordinates
     offset: int  # bytes into the operand's stage
+    wanted: BOOL = True
 
 
 def load_a(operands, work, k0, stage, policy=None):
@@ -287,9 +288,8 @@ def b_coordinates(work, k0):
 
 def tma_load(copies, coordinates, start, stage, policy=None):
     for copy in copies:
-        primitives.cp_async_bulk_tensor_shared_cta_global(
-            *tma_arguments(copy, coordinates, start, stage), l2_cache_hint=policy
-        )
+        arguments = tma_arguments(copy, coordinates, start, stage)
+        when(copy.wanted, partial(primitives.cp_async_bulk_tensor_shared_cta_global, *arguments, l2_cache_hint=policy))
 
 
 def tma_arguments(copy, coordinates, start, stage):
@@ -560,9 +560,9 @@ class TileScheduler(NamedTuple):
 
 def make_scheduler(problem):
     """Where warps have different roles, each makes its own: ptxas would spill one that they had between them."""
-    rank, splits = (ptx(f"mov.u32 $0, %cluster_{name};", [I32], pure=True)[0] for name in ("ctarank", "nctarank"))
+    rank, splits = split_rank_and_count()
     first_step, end_step = (quotient(count_steps(problem.k) * (rank + i), splits) for i in (0, 1))
-    first, stride = quotient(cta_index(), splits), quotient(cta_count(), splits)
+    first, stride = (quotient(x, splits * CLUSTER) for x in (cta_index(), cta_count()))
     # Without this, ptxas keeps the loops out of uniform registers.
     uniform = map(cute.arch.make_warp_uniform, (first, stride, rank, splits, first_step, end_step - first_step))
     first, stride, *split = uniform
@@ -596,8 +596,10 @@ def finish_tile(scheduler, acc, preloaded, arguments, work, tiles_done):
         parts = [Fragment(lines[part * rows : (part + 1) * rows]) for part in range(PARTS)]
         run_subtile(parts, i, loaded, arguments, work, tiles_done * SUBTILES + quotient(i, splits))
 
-    for i, loaded in each_subtile(preloaded, arguments, work):
+    def finish_if_owned(i, loaded):
         if_generate(remainder(i, splits) == rank, partial(finish, i, loaded))
+
+    for_each_subtile(finish_if_owned, preloaded, arguments, work)
 
 
 def count_tiles(problem):
@@ -645,6 +647,11 @@ def ceil_div(size, step):
 # ---- Split-K: adding up the partial accumulators
 
 
+def split_rank_and_count():
+    rank, count = (ptx(f"mov.u32 $0, %cluster_{name};", [I32], pure=True)[0] for name in ("ctarank", "nctarank"))
+    return rank, count
+
+
 def exchange_partials(acc, rank, splits):
     """Once every CTA is done with its stages, each sends the subtiles that it does not own into their owners'."""
     expected = quotient(SUBTILES - 1 - rank + splits, splits) * (splits - 1) * SUBTILE_BYTES
@@ -652,7 +659,7 @@ def exchange_partials(acc, rank, splits):
     cute.arch.cluster_arrive_relaxed()
     cute.arch.cluster_wait()
     for i in range(SUBTILES):
-        if_generate(differs(remainder(i, splits), rank), partial(send_partial, acc, i, rank, splits))
+        if_generate(differs(remainder(i, splits), rank) & has_subtile(i), partial(send_partial, acc, i, rank, splits))
     cute.arch.mbarrier_wait(barrier(SPLIT_K_BARRIERS, 0), 0)
 
 
@@ -754,12 +761,15 @@ def begin_epilogue(arguments, work, tiles_done):
     return preload(arguments, work)
 
 
-def each_subtile(preloaded, arguments, work):
-    """Each subtile's number and preloads, with those of the next one already under way."""
-    for i in range(SUBTILES):
-        ahead = preload(arguments, subtile_at(work, i + 1)) if i + 1 < SUBTILES else ()
-        yield i, preloaded
-        preloaded = ahead
+def for_each_subtile(run, preloaded, arguments, work, i=0):
+    """Gives `run` each subtile's number and preloads, with those of the next one already under way."""
+    ahead = preload(arguments, subtile_at(work, i + 1)) if i + 1 < SUBTILES else ()
+    run(i, preloaded)
+    when(has_subtile(i + 1), partial(for_each_subtile, run, ahead, arguments, work, i + 1))
+
+
+def has_subtile(i):
+    return i < SUBTILES
 
 
 def subtile_at(work, i):
@@ -887,6 +897,14 @@ def holds_first_copy(*layouts):
     """Threads that differ only in bits that a layout ignores hold the same elements."""
     used = sum({1 << bit for layout in layouts for side in layout for bit, _ in side.strides})
     return (thread_index() & (TILE_THREADS - 1 - used)) == 0
+
+
+def when(condition, action):
+    """The condition may be known when compiling."""
+    if not isinstance(condition, bool):
+        if_generate(condition, action)
+    elif condition:
+        action()
 
 
 def in_one_thread(action):

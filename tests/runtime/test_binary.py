@@ -5,7 +5,7 @@ import pytest
 
 from gemmforge.runtime import function as functions
 from gemmforge.runtime.binary import Binary, Tuned, choose
-from gemmforge.runtime.dispatch import Work
+from gemmforge.runtime.dispatch import Pins, Work
 from gemmforge.runtime.launch import Cost, from_json, to_json
 from tests.support.fake_kernel import LAUNCH, affine, arguments
 
@@ -17,7 +17,7 @@ def binary(label, launch_ns, **keys):
 
 
 def pick(*binaries, work=WORK, **pins):
-    choice = choose(binaries, work, "NVIDIA H100 PCIe", lambda binary, cluster: 128 // cluster, **pins)
+    choice = choose(binaries, work, "NVIDIA H100 PCIe", lambda binary, cluster: 128 // cluster, Pins(**pins))
     return choice.binary.label, choice.geometry.cluster
 
 

@@ -15,6 +15,7 @@ from gemmforge.cli import measuring
 from gemmforge.oracle import reference_function
 from gemmforge.plan.plan import Plan
 from gemmforge.recipe.signature import signature_of
+from gemmforge.runtime.dispatch import Pins
 from gemmforge.runtime.function import Function
 from gemmforge.runtime.launch import Cost
 from gemmforge.targets import DEFAULT_TARGET
@@ -63,10 +64,10 @@ class FakeFunction(Function):
 
     def __init__(self, kernels, clock, splits=None):
         device = SimpleNamespace(model=GPU, target="sm_90a", resident=lambda binary, cluster: 132 // cluster)
-        super().__init__(signature_of(kernels[0].recipe), [*map(binary_of, kernels)], lambda _: device, splits)
+        super().__init__(signature_of(kernels[0].recipe), [*map(binary_of, kernels)], lambda _: device, Pins(splits))
         self.kernels, self.clock = kernels, clock
 
-    def pinned(self, binary=None, splits=None, most_clusters=None):
+    def pinned(self, binary=None, splits=None, **_):
         return FakeFunction(self.kernels, self.clock, splits)
 
     def run(self, values, out=None, is_operator=False):

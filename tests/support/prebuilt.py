@@ -47,6 +47,9 @@ HARD_CASES = (
     "fp8_blockwise",
 )
 
+# Built once more with `batch_invariant`: an epilogue with FMAs, sums along n, experts, and two quantised mainloops.
+INVARIANT = ("linear_gelu", "residual_sumsq", "moe_up", "fp8_blockwise", "w4a16")
+
 # One expression a column, so that one binary with one output tries them all.
 ACTIVATIONS = ("sigmoid", "silu", "softplus", "gelu", "gelu_tanh", "tanh", "erf", "relu")
 EDGES = (
@@ -106,6 +109,10 @@ def kernels_of(name, backend):
     return _sound([*outcome.kernels, *outcome.failures])
 
 
+def invariant_kernels(name, backend):
+    return _sound(_build_invariant([backend], Options(OUT), [name]))
+
+
 def random_kernels(seed, backends=TARGET.backends):
     """One binary for each backend."""
     return _sound(fill(_random_chains(seed, backends), Options(OUT / "tests")))
@@ -161,6 +168,11 @@ def _build_operands(backends, options):
     return [*_build_recipes(chosen, backends, options), *fill(operand_chains(backends), _aside(options))]
 
 
+def _build_invariant(backends, options, names=INVARIANT):
+    chosen = [replace(recipes()[name], batch_invariant=True, tuning_folder=None) for name in names]
+    return _build_recipes(chosen, backends, _aside(options))
+
+
 def _build_each_kind(backends, options):
     return fill(chains_of_each_kind(_hard_cases_first(), TARGET, backends), options)
 
@@ -194,6 +206,7 @@ PARTS = {
     "sanitize": _build_each_kind,
     "catalogue": lambda backends, options: _build_recipes(catalogue(), backends, options),
     "operands": _build_operands,
+    "invariant": _build_invariant,
     "random": _build_random,
     "proxies": _build_proxies,
     "cutedsl_families": lambda backends, options: build_all(_aside(options)) if "cutedsl" in backends else [],

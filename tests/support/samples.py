@@ -88,9 +88,9 @@ def _traits(recipe, plan):
     """What brings its own copies, barriers or use of shared memory."""
     spec = kernel_spec(recipe, plan)
     return {
-        ("template", spec.template, plan.consumers, plan.swap_ab, plan.cluster, plan.split_k),
+        ("template", spec.template, plan.consumers, plan.swap_ab, plan.cluster, plan.split_k, plan.least_width > 0),
         ("scheduler", recipe.problem, recipe.gather, recipe.scatter),
         ("operands", recipe.a, recipe.b) if recipe.b.dtype.bits < 16 or spec.mainloop.b.pretiled else ("operands",),
-        ("staged reads", bool(spec.schedule.staged_reads)),
+        ("staged reads", bool(spec.schedule.staged_reads), plan.split_k),
         ("exchange between warps", bool(spec.schedule.reduction_bytes)),
     }

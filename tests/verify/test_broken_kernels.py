@@ -28,7 +28,7 @@ class Kernel:
     splits: int = 1
     most_clusters: int = 99
 
-    def pinned(self, splits, most_clusters):
+    def pinned(self, splits, most_clusters, **_):
         return replace(self, splits=splits or 1, most_clusters=most_clusters or 99)
 
     def __call__(self, a, b, scale, bias, out):

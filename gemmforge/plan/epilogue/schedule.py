@@ -1,5 +1,6 @@
 """How given threads run the epilogue on one subtile: its layouts, its loads and stores, and what they cost."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -173,6 +174,13 @@ class Schedule:
     def input_transaction_bytes(self) -> int:
         """What TMA delivers of that: a buffer also has padding."""
         return sum(tile.bytes for tile in self.inputs)
+
+    @cached_property
+    def direct_bytes(self) -> int:
+        """What threads load and store themselves in a subtile, of tensors that vary along both axes."""
+        reads = [(read.detail, read.domain) for read in self.direct_reads if read.domain and all(read.varies)]
+        moved = [*reads, *((store.tensor, store.domain) for store in self.direct_stores)]
+        return sum(math.prod(self.layouts[domain].shape) * tensor.dtype.storage_bytes for tensor, domain in moved)
 
     @property
     def uses_buffers(self) -> bool:

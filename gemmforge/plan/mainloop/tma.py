@@ -47,11 +47,22 @@ class KMajorStrides(NamedTuple):
         return self.eight_rows >> 4 | {0: 0, 128: 1, 64: 2, 32: 3}[self.swizzle] << 30
 
 
+class Descriptor(NamedTuple):
+    """How a wgmma descriptor finds a 16-bit operand in a stage with the widest swizzle. Offsets count 16 bytes."""
+
+    low_word: int  # without the address
+    high_word: int
+    down: int  # to the rows 64 further on
+    steps: tuple[int, ...]  # to each instruction along K
+
+
 @dataclass(frozen=True)
 class TmaLoad:
     tile: OperandTile
     method: Method = "tma"
     multicast: int = 1  # CTAs of a cluster that need the same tile; each loads its share for all
+    dynamic: bool = False  # a launch chooses how many CTAs share it
+    narrows: bool = False  # and its rows, of which `tile` has the most
 
     @property
     def side(self) -> str:
@@ -79,6 +90,24 @@ class TmaLoad:
     def strides(self) -> KMajorStrides:
         """For a stage that is one swizzle deep."""
         return KMajorStrides(self.swizzle, TILE_BYTES, 8 * self.swizzle, swizzle=self.swizzle)
+
+    @property
+    def transposed(self) -> bool:
+        """As wgmma sees it."""
+        return not self.tile.k_major
+
+    @property
+    def box_k(self) -> int:
+        return self.box[self.tile.k_major]
+
+    @property
+    def descriptor(self) -> Descriptor:
+        line, tile, words = SWIZZLE_BYTES >> 4, self.tile, self.strides
+        along_k = range(0, tile.depth, 16)
+        if tile.k_major:
+            steps = tuple(k // self.box_k * tile.all_rows * line + k % self.box_k // 8 for k in along_k)
+            return Descriptor(words.low_word, words.high_word, 64 * line, steps)
+        return Descriptor(tile.depth * line << 16, words.high_word, tile.depth * line, tuple(k * line for k in along_k))
 
     @property
     def block(self) -> tuple[int, ...]:
@@ -128,6 +157,9 @@ class TmaLoad:
 
     @property
     def strip_rows(self) -> int:
+        """0 where the host knows the last tile's rows, and makes one strip of them. Many strips hold up a step."""
+        if not self.tile.access.ragged_m:
+            return 0
         return 8 if self.tile.rows <= 32 else 16
 
     @property
@@ -156,9 +188,14 @@ class TmaLoad:
         maps = [make(view, tile.storage, tile.item_bytes, ones + block, ones + box, backend) for view in tile.views()]
         # DRAM serves 256 bytes of a row faster than twice 128, and the next step needs the other half.
         maps = [_with_map(argument, l2_promotion=256) for argument in maps]
+        if self.dynamic:
+            sharers, rows = "cluster_n" if self.side == "a" else "cluster_m", "tile" if self.narrows else "fixed"
+            maps = [_with_map(argument, box_rows=rows, shared_by=sharers) for argument in maps]
         if self.method == "tma_strips":
-            view, strip = replace(tile.views()[0], name=f"{self.side}_strips"), (*ones, self.strip_rows, box[1])
-            maps.append(tensor_map(view, tile.storage, tile.item_bytes, strip, strip, backend))
+            view, strip = replace(tile.views()[0], name=f"{self.side}_strips"), (*ones, self.strip_rows or 8, box[1])
+            strips = tensor_map(view, tile.storage, tile.item_bytes, strip, strip, backend)
+            last = "last m" if self.side == "a" else "last n"
+            maps.append(strips if self.strip_rows else _with_map(strips, box_rows=last, l2_promotion=256))
         return maps
 
     def region(self, stages: int) -> SharedRegion:
@@ -237,7 +274,7 @@ class PretiledColumnsLoad(PretiledLoad):
         return [_with_map(argument, swizzle=swizzle) for argument in super().arguments(backend)]
 
 
-def _with_map(argument: KernelArgument, **fields: int) -> KernelArgument:
+def _with_map(argument: KernelArgument, **fields: int | str) -> KernelArgument:
     descriptor, *sizes = argument.parameters
     return replace(argument, parameters=(replace(descriptor, **fields), *sizes))  # type: ignore[arg-type]
 
@@ -262,10 +299,11 @@ def converted_tiles(tile: OperandTile, count: int) -> SharedTiles:
     return SharedTiles(f"{tile.side}_converted", dtype.name, shape, dtype.bits, swizzle, "as the MMA reads it")
 
 
-def pipeline_barriers(a: TmaLoad, stages: int, releases: int) -> tuple[Barriers, Barriers]:
-    """`releases` is how many arrivals free a stage."""
+def pipeline_barriers(a: TmaLoad, stages: int, releases: int, multicasts: bool = False) -> tuple[Barriers, Barriers]:
+    """`releases` is how many arrivals free a stage, from each CTA that its loads go to."""
     loads = 1 + GATHER_THREADS * (a.method == "cp_async")
-    return Barriers("full", stages, loads, "a stage is loaded"), Barriers("empty", stages, releases, "a stage is free")
+    full = Barriers("full", stages, loads, "a stage is loaded")
+    return full, Barriers("empty", stages, releases, "a stage is free", from_each_cta=multicasts)
 
 
 def producer_warps(a: TmaLoad) -> int:

@@ -20,6 +20,7 @@ from ...mainloop.tma import TmaLoad
 from ...plan import Plan
 from ...scheduler import scheduler_rules
 from ...shared_memory import Barriers, SharedRegion, epilogue_regions
+from .dynamic import LEAST_STEP, MOST_STAGES, dynamic_rules
 from .tiles import TileShapes
 
 BARRIER_BYTES = 512
@@ -28,7 +29,6 @@ HALF_BYTES = 113 * 1024
 
 _MOST_ACCUMULATORS = 208  # registers of a thread
 _MOST_MAINLOOP_REGISTERS = 212  # for the accumulator, operands and scales together
-_MOST_STAGES = 12
 _DEEP_ENOUGH = 4  # stages
 _SMALL_STAGE = 16 * 1024  # bytes of `b`
 
@@ -101,7 +101,7 @@ def mma_pattern(mainloop: Mainloop) -> str:
 
 
 class WgmmaPlanner(Planner):
-    subtiles_along_m: ClassVar[bool]  # a swapped tile's epilogue can take some of its rows at a time
+    subtiles_along_m: ClassVar[bool]  # a tile's epilogue can take some of its rows at a time
 
     @abstractmethod
     def tile_shapes(self, recipe: Recipe, target: Target) -> TileShapes: ...
@@ -149,7 +149,8 @@ class WgmmaPlanner(Planner):
         self._check_shape(recipe, shape)
         subtiled = self._subtilings(recipe, shape)
         tiny = shape.swap_ab and shape.tile_m <= 32
-        reads = (0,) if shape.split_k or (shape.swap_ab and shape.consumers == 1) else (2, 1)
+        small = shape.split_k or (shape.swap_ab and shape.consumers == 1)
+        reads = (0,) if small and not shape.least_width else (2, 1)
         buffering = [(0, 0)] if tiny else [(stores, ahead) for stores in (2, 1) for ahead in reads]
         # Registers let only one CTA of 8 warps onto an SM.
         halved = tiny and shape.warps == 4 and mainloop_of(recipe, shape).b.bytes <= _SMALL_STAGE
@@ -175,7 +176,7 @@ class WgmmaPlanner(Planner):
         """Raises InfeasiblePlanError unless the whole plan is sound."""
         self._check_shape(recipe, plan)
         use = self._use(recipe, plan)
-        enforce_stages(plan, _MOST_STAGES, use.total)
+        enforce_stages(plan, MOST_STAGES, use.total)
         if use.schedule.inputs and plan.prefetch > min(8, plan.subtiles(use.mainloop.b.parts)):
             raise InfeasiblePlanError("it prefetches more subtiles than a tile has")
         return use
@@ -190,14 +191,25 @@ class WgmmaPlanner(Planner):
         ideal = 32 if shape.swap_ab or shape.split_k else 64
         widths = [width for width in range(8, side + 1, 8) if side % width == width % granule == 0] or [side]
         widths.sort(key=lambda width: (-min(width & -width, 16 if shape.swap_ab else 32), abs(width - ideal), width))
+        if shape.least_width:  # the narrowest, since a launch chooses among their multiples
+            widths = sorted(width for width in widths if width % LEAST_STEP == 0) or [side]
         if shape.swap_ab:
             return [replace(shape, subtile_n=part_n, subtile_m=width % side) for width in widths]
+        rows = 16 * shape.warps  # of one MMA in each warpgroup
+        direct = mainloop_of(recipe, shape).kind == "direct"
+        if (
+            widths == [side]
+            and direct
+            and self.subtiles_along_m
+            and not (program.moves_rows or rows % program.granule(0))
+        ):
+            return [replace(shape, subtile_n=side, subtile_m=rows % shape.tile_m)]  # one group is as wide as the tile
         return [replace(shape, subtile_n=width) for width in widths]
 
     def _deepen(self, recipe: Recipe, plan: Plan, budget: int) -> Plan:
         use = self._use(recipe, plan)
         room, stage_bytes = budget - BARRIER_BYTES - plan.consumers * use.consumer_bytes, use.mainloop.stage_bytes
-        stages = min(room // stage_bytes, plan.stages or _MOST_STAGES)  # a shape may set a limit of its own
+        stages = min(room // stage_bytes, plan.stages or MOST_STAGES)  # a shape may set a limit of its own
         if stages < 2:
             raise InfeasiblePlanError("its stages and the epilogue's buffers do not fit in shared memory")
         prefetch = min(plan.prefetch, plan.subtiles(use.mainloop.b.parts)) if use.schedule.inputs else 0
@@ -222,6 +234,7 @@ class WgmmaPlanner(Planner):
         }
         enforce(rules | self.rules(recipe, plan) | scheduler_rules(recipe, plan))
         self._check_mainloop(plan, mainloop_of(recipe, plan))
+        enforce(dynamic_rules(recipe, plan, mainloop_of(recipe, plan)))
 
     def _check_mainloop(self, plan: Plan, mainloop: Mainloop) -> None:
         depths = {
@@ -247,13 +260,16 @@ class WgmmaPlanner(Planner):
     def _use(self, recipe: Recipe, plan: Plan) -> SharedUse:
         program, mainloop = lower(recipe, plan.target), mainloop_of(recipe, plan)
         part_n, rows = mainloop.b.rows, plan.subtile_rows
-        whole_cols = part_n % plan.subtile_n == plan.subtile_n % 8 == 0 and (
-            plan.subtile_n == part_n or not plan.swap_ab
-        )
+        along_m = plan.subtiles_along_m
+        whole_cols = part_n % plan.subtile_n == plan.subtile_n % 8 == 0 and (plan.subtile_n == part_n or not along_m)
+        whole_rows = rows > 0 and plan.tile_m % rows == rows % (8 if plan.swap_ab else 16 * plan.warps) == 0
         rules = {
-            "its subtiles do not divide its tile": whole_cols and rows > 0 and plan.tile_m % rows == rows % 8 == 0,
-            "only a swapped CuTeDSL tile whose rows stay in place has subtiles along m": not plan.subtile_m
-            or (plan.swap_ab and self.subtiles_along_m and not program.moves_rows),
+            "its subtiles do not divide its tile": whole_cols and whole_rows,
+            "only a CuTeDSL tile whose rows stay in place has subtiles along m": not plan.subtile_m
+            or (self.subtiles_along_m and not program.moves_rows),
+            f"a dynamic tile's subtiles are multiples of {LEAST_STEP}": not plan.least_width
+            or plan.width_step % LEAST_STEP == 0,
+            "a dynamic tile needs two widths or more": not plan.least_width or len(plan.widths) > 1,
         }
         enforce(rules)
         down, across = accumulator_strides(plan)
@@ -264,7 +280,7 @@ class WgmmaPlanner(Planner):
             program,
             Layout(Axis.of(rows, down), Axis.of(plan.subtile_n, across)),
             32,
-            reads=plan.prefetch > 0 and not plan.split_k,
+            reads=plan.prefetch > 0 and (plan.least_width > 0 or not plan.split_k),
             stores=plan.buffers > 0,
             preload=preload if self.can_preload(plan, mainloop) else 0,
         )

@@ -1,14 +1,16 @@
-"""What a plan's K steps and epilogue cost, for `runtime.dispatch`. Fitted to an H100 under its power limit."""
+"""What a plan's K steps and epilogue cost, for `runtime.estimate`. Set by hand from timings on an H100."""
 
 from dataclasses import replace
 
 from ....recipe.model import Recipe
-from ....runtime.launch import Cost
+from ....runtime.launch import Cost, DynamicTile
 from ...mainloop import Mainloop
 from ...mainloop.formats import FORMATS
 from ...mainloop.pretiled import TILE_BYTES
 from ...plan import Plan
 from .common import HALF_BYTES, SharedUse, WgmmaParams, mmas_down
+from .dynamic import is_plain
+from .fitted_cost import fitted_cost
 from .tiles import has_four_ctas_per_sm
 
 # What one SM does in a nanosecond.
@@ -33,8 +35,17 @@ _SHARED_STEP_CYCLES = 250  # for the barriers of such a step
 _PROMOTION_CYCLES = 230  # between one instruction's result and the next one's start, which a second warpgroup can hide
 
 
-def cost_of(recipe: Recipe, use: SharedUse, params: WgmmaParams, *, overlaps_promotion: bool) -> Cost:
+def cost_of(
+    recipe: Recipe,
+    use: SharedUse,
+    params: WgmmaParams,
+    tiles: tuple[DynamicTile, ...] = (),
+    *,
+    overlaps_promotion: bool,
+) -> Cost:
     """`overlaps_promotion` is whether one warpgroup's MMAs run while the other promotes."""
+    if is_plain(recipe):
+        return fitted_cost(use, params, tiles)
     plan, mainloop = use.plan, use.mainloop
     cost = _cost_in_16_bits(use, params)
     if all(tile.dtype.bits == 16 and not tile.pretiled for tile in mainloop.operands):

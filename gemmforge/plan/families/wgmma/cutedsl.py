@@ -6,6 +6,7 @@ from ....errors import Unsupported
 from ....recipe.model import Operand, Recipe
 from ....runtime.integers import ceil_div
 from ....targets import Target
+from ...arguments import size
 from ...epilogue.arguments import EpilogueArguments
 from ...kernel_spec import KernelSpec, WarpRole
 from ...mainloop import Mainloop
@@ -18,6 +19,7 @@ from ...scheduler import Scheduler, scheduler_of
 from ...shared_memory import Barriers, SharedRegion, barrier_regions, epilogue_load_barriers, lay_out
 from .common import SharedUse, WgmmaParams, WgmmaPlanner, accumulator_registers, mma_pattern, mmas_down, order_barriers
 from .cost import cost_of
+from .dynamic import dynamic_arguments, dynamic_loads, dynamic_tiles
 from .lane_scales import ScaleLoads, scale_loads
 from .tiles import TileShapes, has_four_ctas_per_sm
 
@@ -60,10 +62,15 @@ class WgmmaCuteDsl(WgmmaPlanner):
 
     def spend_spare_memory(self, use: SharedUse, spare: int) -> Plan:
         """On output buffers, since an epilogue is over once its last subtiles lie in those."""
-        plan = use.plan
+        plan, schedule = use.plan, use.schedule
+        if plan.least_width and plan.prefetch:  # its subtiles are narrow, so two of them hide little latency
+            more = spare // plan.consumers // (schedule.input_bytes + schedule.output_bytes // 2)
+            prefetch = min(plan.prefetch + more, plan.subtiles(use.mainloop.b.parts), _MOST_BUFFERS)
+            spare -= (prefetch - plan.prefetch) * plan.consumers * schedule.input_bytes
+            plan = replace(plan, prefetch=prefetch)
         if not plan.buffers:
             return plan
-        most = plan.buffers + spare // plan.consumers // use.schedule.output_bytes
+        most = plan.buffers + spare // plan.consumers // schedule.output_bytes
         return replace(plan, buffers=max(plan.buffers, min(most, plan.subtiles(use.mainloop.b.parts), _MOST_BUFFERS)))
 
     def kernel_spec(self, recipe: Recipe, plan: Plan) -> KernelSpec[CuteWgmmaParams]:
@@ -73,8 +80,9 @@ class WgmmaCuteDsl(WgmmaPlanner):
         splits_k = scheduler.distribution.splits_k
         params = self._params(recipe, use, scheduler)
         a, b = params.a, params.b
+        tiles = dynamic_tiles(recipe, plan, a if a.narrows else b)
         barriers = (
-            *pipeline_barriers(a, plan.stages, releases=plan.warps * plan.cluster),
+            *pipeline_barriers(a, tiles[0].stages if tiles else plan.stages, plan.warps, plan.multicasts),
             order_barriers(plan, arrivals=plan.warps),
             Barriers("split_k", int(splits_k), 1, "the other CTAs' partial accumulators have arrived"),
             epilogue_load_barriers(plan, schedule),
@@ -88,31 +96,34 @@ class WgmmaCuteDsl(WgmmaPlanner):
             mainloop=mainloop,
             schedule=schedule,
             params=params,
-            operands=(*a.arguments("cutedsl"), *b.arguments("cutedsl"), *mainloop.arguments),
+            operands=(*a.arguments("cutedsl"), *b.arguments("cutedsl"), *mainloop.arguments, *[size("n")] * b.narrows),
             epilogue=EpilogueArguments(recipe, schedule, "cutedsl"),
             roles=_roles(plan, params),
             shared_bytes=use.total,
-            cost=cost_of(recipe, use, params, overlaps_promotion=plan.warps == 8),
+            cost=cost_of(recipe, use, params, tiles, overlaps_promotion=plan.warps == 8),
             instructions=(mma_pattern(mainloop), "UTMALDG"),
             pdl=True,
             barriers=tuple(each for each in barriers if each.count),
             regions=lay_out(
                 [a.region(plan.stages), b.region(plan.stages), *use.epilogue, second, *barrier_regions(barriers)]
             ),
+            dynamic=dynamic_arguments(plan),
+            dynamic_tiles=tiles,
             # With one consumer no mainloop overlaps the epilogue, so its masks are worth a second copy.
-            unmasked_interior=schedule.masks_edges and plan.consumers == 1 and not splits_k,
+            unmasked_interior=schedule.masks_edges and plan.consumers == 1 and not (splits_k or tiles),
         )
 
     def _params(self, recipe: Recipe, use: SharedUse, scheduler: Scheduler) -> CuteWgmmaParams:
         plan, mainloop, problem = use.plan, use.mainloop, scheduler.problem
-        a, direct = cutedsl_load(mainloop.a, multicast=plan.cluster_n), mainloop.kind == "direct"
-        # Two consumer warpgroups take registers from the producer, which keeps more if it searches or gathers.
+        a, b = dynamic_loads(plan, cutedsl_load(mainloop.a, plan.cluster_n), cutedsl_load(mainloop.b, plan.cluster_m))
+        # Two consumer warpgroups take registers from the producer, which keeps more if it has more to work out.
         registers = (0, 0)
         if plan.warps * plan.consumers > 4:
-            registers = (232, 40) if problem.reads_offsets or recipe.gather else (240, 24)
+            busy = problem.reads_offsets or recipe.gather or (plan.least_width and accumulator_registers(plan) <= 128)
+            registers = (232, 40) if busy else (240, 24)
         return CuteWgmmaParams(
             a,
-            cutedsl_load(mainloop.b, multicast=plan.cluster_m),
+            b,
             plan.swap_ab,
             self.instruction_n(plan, mainloop),
             mmas_in_flight=0 if problem.has_batches and plan.mma_sides[1] <= 32 else 1,
@@ -121,7 +132,7 @@ class WgmmaCuteDsl(WgmmaPlanner):
             producer_registers=registers[1],
             producer_warps=producer_warps(a),
             evict_first=plan.consumers == 1 and not problem.has_batches,
-            locates_ahead=problem.reads_offsets and plan.consumers == 1 and direct,
+            locates_ahead=problem.reads_offsets and plan.consumers == 1 and mainloop.kind == "direct",
             scales=scale_loads(plan, mainloop),
             decoder=pair_decoder(mainloop.b) if mainloop.converted else None,
             chunk_k=64 if mmas_down(plan) == 1 and not has_four_ctas_per_sm(recipe, plan) else 32,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from ....recipe.model import Recipe
@@ -12,6 +13,7 @@ from ...mainloop.formats import FORMATS
 from ...mainloop.kinds import PROMOTION_K, choose_mma
 from ...plan import Plan
 from ...scheduler import problem_of, suited_to_problem
+from .dynamic import LEAST_STEP, is_plain
 
 _GROUP_ROWS = 2048  # makes a wave of large tiles about square, so that it asks DRAM for the least
 
@@ -29,6 +31,7 @@ class TileShapes:
         self.recipe, self.target, self.backend = recipe, target, backend
         self.clusters, self.most_k = clusters, most_k
         self.mma, self.program = choose_mma(recipe, target, backend), lower(recipe, target)
+        self.dynamic = clusters and is_plain(recipe)
 
     def defaults(self) -> list[list[Plan]]:
         """As `Planner.default_shapes`."""
@@ -36,6 +39,8 @@ class TileShapes:
             offered = self._register_defaults()
         elif self.mma.kind == "dequantised_in_shared":
             offered = self._shared_defaults()
+        elif self.dynamic:
+            offered = self._dynamic_defaults()
         else:
             offered = self._promoted_defaults() if self.mma.kind == "promoted" else self._direct_defaults()
             if self.recipe.b.transform != "none":
@@ -60,7 +65,34 @@ class TileShapes:
             shapes = (replace(shape, tile_k=k) for shape in self._direct_shapes() for k in (64, 128))
         else:
             shapes = map(self._one_swizzle_deep, self._direct_shapes())
+        if self.dynamic:
+            shapes = chain(shapes, (shape for some in self._dynamic_defaults() for shape in some if shape.least_width))
         return (suited_to_problem(self.recipe, shape) for shape in shapes)
+
+    def _dynamic_defaults(self) -> list[list[Plan]]:
+        """Each list ends in fixed tiles, for the groups that leave a dynamic one no choice of width."""
+
+        def dynamic(shape: Plan, least: int = LEAST_STEP) -> Plan:
+            return replace(shape, least_width=least)
+
+        pingpong = [dynamic(replace(self._pingpong(m, 128), swap_ab=True), 32) for m in (208, 192, 160)]
+        wide, narrow = self._swapped(256, 128 * self.program.parts), self._swapped(128, 64)
+        offered = [
+            [*pingpong, *(self._multicast(self._pingpong(*size)) for size in ((128, 192), (128, 128), (64, 256)))],
+            [
+                dynamic(wide),
+                dynamic(replace(wide, tile_m=192)),
+                dynamic(self._swapped(128, 128)),
+                self._split_k(128, 128),
+            ],
+            [dynamic(self._split_k(128, 256), 32), *(self._cooperative(128, n) for n in (256, 192, 224, 160))],
+            [dynamic(replace(narrow, tile_k=128 if narrow.tile_n == 64 else 64)), self._swapped(64, 64)],
+            [dynamic(self._split_k(64, 128, 128)), self._split_k(128, 128)],
+            [self._swapped(16, 64, 128 if narrow.tile_n == 64 else 64), self._swapped(32, 64)],
+        ]
+        if self.program.granule(1) == 128 // self.program.parts:  # without swap_ab, no reduction spans warps
+            offered.insert(1, [dynamic(self._pingpong(192, 128), 64), self._multicast(self._pingpong(128, 128))])
+        return offered
 
     def _direct_defaults(self) -> list[list[Plan]]:
         sizes = ((128, 256), (128, 192), (128, 224), (256, 160), (256, 128), (128, 128))

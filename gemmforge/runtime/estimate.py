@@ -1,0 +1,126 @@
+"""The cost model: how long a grid takes. Each estimate is the launch, the mainloops, and the exposed epilogues."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .integers import ceil_div
+from .launch import Cost, MemoryRates
+
+# For a cost that brings no rates of its own. Set by hand from timings on an H100.
+_DRAM_BYTES_PER_NS = 2950.0
+_L2_BYTES_PER_NS = 16000.0  # effective, as CTAs see it: most of them read the same lines as other CTAs
+_OVERLAP = 4  # p of the p-norm over MMA, L2 and DRAM times: two limits that are nearly met slow each other down
+_PADDING_SHARE = 0.1  # of the MMA time under `ragged_m`, added for the power that padded rows draw
+
+
+@dataclass(frozen=True)
+class Work:
+    """A call's sizes. `n` is the whole product's width, and `m` and `k` count all experts where they are ragged."""
+
+    m: int
+    n: int
+    k: int
+    e: int = 1
+    problem: str = "dense"
+
+
+class Tiling(NamedTuple):
+    tile_m: int
+    tile_n: int
+    tile_k: int
+    cluster_m: int
+    cluster_n: int
+    splits: int
+    cost: Cost
+
+    def count(self, work: Work) -> int:
+        """The number of tiles, counting a cluster's as one. For `ragged_m` it is an upper bound over all offsets."""
+        rows, cols = -(-work.m // (self.tile_m * self.cluster_m)), -(-work.n // (self.tile_n * self.cluster_n))
+        return min(rows + work.e - 1, work.m) * cols if work.problem == "ragged_m" else rows * cols * work.e
+
+
+def estimate(tiling: Tiling, work: Work, wave_size: int, sms: int) -> float:
+    """Nanoseconds. `wave_size` is the number of clusters that run at once."""
+    rates = tiling.cost.rates
+    return _fitted(tiling, work, wave_size, sms, rates) if rates else _rough(tiling, work, wave_size)
+
+
+def least_nanoseconds(tiling: Tiling, work: Work, waves: int) -> float:
+    """A quick bound on a fitted estimate, from its mainloop alone."""
+    cost = tiling.cost
+    step = max(cost.step * (1 - cost.rates.idle_gain if cost.rates else 1), cost.latency)
+    return waves * step * work.k / (tiling.tile_k * tiling.splits)
+
+
+def _fitted(tiling: Tiling, work: Work, wave_size: int, sms: int, rates: MemoryRates) -> float:
+    """For dense and batched 16-bit operands. `python -m benchmarks.fit` fits its coefficients."""
+    tile_m, tile_n, tile_k, cluster_m, cluster_n, splits, cost = tiling
+    m, n, k, e = work.m, work.n, work.k, work.e
+    multicast, rows = cluster_m * cluster_n, ceil_div(m, tile_m * cluster_m)
+    waves, steps = ceil_div(tiling.count(work), wave_size), ceil_div(ceil_div(k, tile_k), splits)
+    ctas = wave_size * multicast * splits
+
+    # Tensor cores that idle, or multiply padding, leave power to the others.
+    busy = min(1, e * m * n * splits / (waves * sms * tile_m * tile_n))
+    mma = cost.step * (1 - rates.idle_gain * (1 - busy))
+    missing_rows = -m % tile_m / waves if cost.missing_row > 0 else max(0, tile_m - m)
+    load = cost.load + cost.missing_row * missing_rows + cost.missing_col * (-n % (tile_n * cluster_n)) / waves
+    mainloop = waves * steps * max(mma, load, cost.latency) * (1 + rates.coupling * (multicast - 1))
+
+    unshared = m % tile_m  # a last, partial tile is not multicast
+    a_rows, b_rows = ((m - unshared) / cluster_n + unshared) * ceil_div(n, tile_n), n * rows
+    l2 = 2 * e * k * (a_rows / rates.l2_a + b_rows / rates.l2_b)
+    # The two SMs of a TPC share their misses, and a TPC gets its second CTA only once all have one.
+    tpc = waves * steps * 2 * tile_k * tile_n / cluster_m * (2 if 2 * ctas > sms else 1) / rates.tpc
+    dram = e * (2 * k * (m + n) + cost.result_bytes * m * n) / rates.dram * (1 + rates.late_readers * (1 - 1 / rows))
+
+    p = rates.overlap
+    overlapped = (mainloop**p + l2**p + tpc**p + dram**p) ** (1 / p) + rates.l2_share * l2 + rates.tpc_share * tpc
+    epilogues = (waves * cost.tile + cost.drain) / splits
+    if splits > 1:
+        epilogues += cost.split * (1 - 1 / splits) + rates.split_rank * splits
+    return cost.launch + overlapped + epilogues + rates.multicast_launch * (multicast > 1)
+
+
+def _rough(tiling: Tiling, work: Work, wave_size: int) -> float:
+    cost, splits = tiling.cost, tiling.splits
+    tiles = _likely_tiles(tiling, work)
+    waves = ceil_div(tiles, wave_size)
+    steps = ceil_div(work.k // work.e if work.problem == "ragged_k" else work.k, tiling.tile_k)
+    tiles_per_sm = ceil_div(tiles, max(1, wave_size // cost.ctas_per_sm))
+    compute = tiles_per_sm * ceil_div(steps, splits) * max(cost.step, _load(tiling, work, waves))
+    l2 = tiles * tiling.cluster_m * tiling.cluster_n * steps * cost.step_bytes / _L2_BYTES_PER_NS
+    dram = cost.element_bytes * _operand_elements(work) / _DRAM_BYTES_PER_NS
+    per_tile = cost.tile + (cost.split if splits > 1 else 0)
+    if work.problem == "ragged_m":
+        # Weights keep streaming through the epilogues of many short tiles, and MMAs on padding still cost power.
+        power = _PADDING_SHARE * tiles_per_sm * ceil_div(steps, splits) * cost.step
+        return cost.launch + max(compute + waves * per_tile, l2, dram) + power + cost.drain
+    overlapped = (compute**_OVERLAP + l2**_OVERLAP + dram**_OVERLAP) ** (1 / _OVERLAP)
+    return cost.launch + overlapped + waves * per_tile + cost.drain
+
+
+def _load(tiling: Tiling, work: Work, waves: int) -> float:
+    """The time to load one K step, corrected for the partial tile at the end of M.
+
+    Where that tile is slower it holds up its whole wave. Where it is faster it only lowers the mean over tiles.
+    """
+    cost, height = tiling.cost, tiling.tile_m * tiling.cluster_m
+    m = max(1, work.m // work.e if work.problem == "ragged_m" else work.m)
+    among = waves if cost.missing_row > 0 else ceil_div(m, height) * tiling.cluster_m
+    return cost.load + cost.missing_row * (-m % height) / among
+
+
+def _likely_tiles(tiling: Tiling, work: Work) -> int:
+    """The host never sees the offsets. Routing is seldom even, so an expert's last tile is half full on average."""
+    if work.problem != "ragged_m" or work.e == 1:
+        return tiling.count(work)
+    experts = min(work.e, work.m)
+    rows = max(experts, ceil_div(work.m, tiling.tile_m * tiling.cluster_m) + experts // 2)
+    return rows * ceil_div(work.n, tiling.tile_n * tiling.cluster_n)
+
+
+def _operand_elements(work: Work) -> int:
+    if work.problem == "ragged_m":
+        return work.k * (work.m + work.n * min(work.e, work.m))
+    return work.k * (work.m + work.n) * (work.e if work.problem == "batched" else 1)
