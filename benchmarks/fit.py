@@ -1,4 +1,4 @@
-"""Fit the cost model of Hopper's 16-bit kernels to timings, and check it on sizes that the fit leaves out.
+"""Fit the cost model of Hopper's dynamic tiles to timings, and check it on sizes that the fit leaves out.
 
 `measure` builds the kernels, and on a GPU times every launch that the present rates put near the best. `solve` needs
 no GPU. The sizes come from another seed than the suite's.
@@ -18,14 +18,16 @@ import click
 import numpy as np
 
 from gemmforge.build import device
-from gemmforge.build.builder import build
+from gemmforge.build.builder import build_plans
 from gemmforge.build.options import Options
+from gemmforge.build.store import Built
 from gemmforge.cli.measuring import deadline_in, minutes_option
 from gemmforge.files import write_atomically
 from gemmforge.paths import RECIPES
-from gemmforge.plan.candidates import kernel_spec
+from gemmforge.plan.candidates import candidates, kernel_spec
 from gemmforge.plan.families.wgmma.common import SharedUse
 from gemmforge.plan.families.wgmma.fitted_cost import RATES, RATES_FILE, Rates, fitted_cost
+from gemmforge.plan.plan import Plan
 from gemmforge.plan.tables import plan_from_json
 from gemmforge.recipe.load import find_recipe_files, load_recipes
 from gemmforge.recipe.model import Recipe, Size
@@ -65,10 +67,8 @@ def main() -> None:
 @click.option("--seconds", default=0.15, help="Of timing, for each size. Default: 0.15.")
 @minutes_option
 def measure(out: Path, seconds: float, minutes: float | None) -> None:
-    recipes = _recipes()
-    outcome = build(list(recipes.values()), [DEFAULT_TARGET], options=Options(out, progress=True))
-    if outcome.failures:
-        raise click.ClickException("\n".join(map(str, outcome.failures)))
+    plans = [(recipe, plan) for recipe in _recipes().values() for plan in dynamic_plans(recipe)]
+    kernels = [each for each in build_plans(plans, Options(out, progress=True)) if isinstance(each, Built)]
     if device.local_target() != DEFAULT_TARGET:
         raise click.ClickException(
             f"timing needs a Hopper GPU. The kernels are in {out}: copy that to a host with one."
@@ -78,7 +78,7 @@ def measure(out: Path, seconds: float, minutes: float | None) -> None:
     sweep, races, deadline, sizes = Sweep(seconds), [], deadline_in(minutes), list(fit_sizes())
     random.Random(_SEED).shuffle(sizes)  # so that a run which is cut short still has all kinds
     for name, size in takewhile(lambda _: time.monotonic() < deadline, sizes):
-        races.append(sweep.race([built for built in outcome.kernels if built.recipe.name == name], size))
+        races.append(sweep.race([built for built in kernels if built.recipe.name == name], size))
     write_atomically(out / "fit" / "timings.json", json.dumps({"sms": sweep.sms, "races": races}).encode())
 
 
@@ -98,6 +98,11 @@ def solve(out: Path) -> None:
             f"{len(losses)} sizes {name}: the choice takes {mean:.3f} of the best time, and {worst:.3f} at worst"
         )
     write_atomically(RATES_FILE, json.dumps(encode(rates), indent=2).encode() + b"\n")
+
+
+def dynamic_plans(recipe: Recipe) -> list[Plan]:
+    plans = candidates(recipe, DEFAULT_TARGET, "cutedsl", Size(4096, 4096, 4096))
+    return sorted((plan for plan in plans if plan.least_width), key=lambda plan: (-plan.consumers, -plan.tile_m))
 
 
 def fit_sizes() -> Iterator[tuple[str, Size]]:

@@ -1,14 +1,13 @@
 import statistics
 from dataclasses import replace
 
-from benchmarks.fit import Races, fit, fit_sizes
+from benchmarks.fit import Races, dynamic_plans, fit, fit_sizes
 from benchmarks.model_sizes import draw, projections
 from benchmarks.suite import load_suite
-from gemmforge.plan.candidates import fallback_chains, kernel_spec
+from gemmforge.plan.candidates import kernel_spec
 from gemmforge.plan.families.wgmma.fitted_cost import RATES
 from gemmforge.plan.tables import plan_to_json
 from gemmforge.runtime.dispatch import Work, geometries
-from gemmforge.targets import DEFAULT_TARGET
 from tests.support.prebuilt import recipes
 
 
@@ -26,7 +25,7 @@ def test_nothing_is_fitted_to_a_reported_size():
 
 def test_the_fit_recovers_the_rates_that_made_the_timings():
     recipe, races = recipes()["linear"], []
-    plan = fallback_chains(recipe, DEFAULT_TARGET, "cutedsl")[0][0]
+    plan = dynamic_plans(recipe)[0]
     launch = kernel_spec(recipe, plan).launch
     for size in draw(7, 12):
         launches = [

@@ -225,14 +225,18 @@ def produce(problem, operands):
         cute.arch.griddepcontrol_wait()
         cute.arch.griddepcontrol_launch_dependents()
         a_rows = minimum(maximum(work.row_end - work.m0, 0), TILE_M)
+        a_rows = (a_rows + STRIP_ROWS - 1) & -STRIP_ROWS
         for step in cutlass.range(work.steps, unroll=1):
             wait(EMPTY_BARRIERS, state)
             load_stage(operands, work, work.k_begin + step * TILE_K, state.stage, b_policy, a_rows)
             state = advance(state)
 
 
+STRIP_ROWS = 16
+
+
 def load_stage(operands, work, k0, stage, b_policy, a_rows):
-    """TMA is slow on rows outside a tensor, so they are not loaded. No result depends on what is stale in their place."""
+    """TMA is slow on rows outside a tensor, so those are not loaded. No result depends on the stale rest."""
     with cute.arch.elect_one():
         b_bytes = B_BYTES
         a_bytes = a_rows * 128
@@ -242,9 +246,10 @@ def load_stage(operands, work, k0, stage, b_policy, a_rows):
         if_generate(a_rows == TILE_M, partial(load_a, operands, work, k0, stage, None), in_strips)
 
 
+@cute.jit
 def load_a_strips(operands, work, k0, stage, policy, rows):
-    """The launch has made one strip as tall as the last tile."""
-    if_generate(rows > 0, partial(load_a_strip, operands, work, k0, stage, policy, 0))
+    for row in cutlass.range(0, rows, STRIP_ROWS, unroll=1):
+        load_a_strip(operands, work, k0, stage, policy, row)
 
 
 def load_a_strip(operands, work, k0, stage, policy, row):
@@ -651,8 +656,10 @@ def run_subtile(parts, i, preloaded, arguments, work, count, *masks):
     results = epilogue(parts[0], preloaded, staged, arguments, subtile, *masks)
     store_outputs(results, arguments, subtile, count)
     ahead = i + PREFETCH * owned_subtiles()[1]
-    request = partial(request_inputs, arguments, subtile_at(work, ahead), count + PREFETCH)
-    when(has_subtile(ahead), partial(in_one_thread, request))
+    when(
+        has_subtile(ahead),
+        partial(in_one_thread, lambda: request_inputs(arguments, subtile_at(work, ahead), count + PREFETCH)),
+    )
 
 
 INPUT_BYTES = 8192  # of one buffer

@@ -3,12 +3,12 @@ from dataclasses import replace
 
 import pytest
 
-from gemmforge.plan.candidates import fallback_chains, kernel_spec
+from benchmarks.fit import dynamic_plans
+from gemmforge.plan.candidates import kernel_spec
 from gemmforge.runtime.binary import Binary, choose
 from gemmforge.runtime.device import Call
 from gemmforge.runtime.dispatch import MULTICASTS, Pins, Work, geometries, geometry
 from gemmforge.runtime.integers import ceil_div
-from gemmforge.targets import DEFAULT_TARGET
 from gemmforge.verify.cases import each_dynamic_grid
 from tests.support.inline import inline
 
@@ -18,7 +18,7 @@ H100 = {1: 132, 2: 66, 3: 39, 4: 30, 5: 22, 6: 17, 7: 15, 8: 15}
 @pytest.fixture(scope="module")
 def binaries():
     recipe = inline()
-    launches = [kernel_spec(recipe, plans[0]).launch for plans in fallback_chains(recipe, DEFAULT_TARGET, "cutedsl")]
+    launches = [kernel_spec(recipe, plan).launch for plan in dynamic_plans(recipe)]
     return [Binary(launch, "sm_90a", "cutedsl") for launch in launches]
 
 

@@ -13,8 +13,7 @@ from tests.support.families import recipe_named
 FOLDER = Path(__file__).parents[1] / "renderings"
 # The recipe, target, backend, and which of its binaries. Between them they have most templates, and each scheduler.
 CASES = (
-    ("swiglu_fp8", "sm_90a", "cutedsl", 2),
-    ("linear", "sm_90a", "cutedsl", 1),
+    ("swiglu_fp8", "sm_90a", "cutedsl", 0),
     ("moe_up", "sm_90a", "cutedsl", 1),
     ("w4a16", "sm_90a", "cutedsl", -1),
     ("fp8_blockwise", "sm_90a", "cutedsl", 0),

@@ -157,8 +157,8 @@ class TmaLoad:
 
     @property
     def strip_rows(self) -> int:
-        """0 where the host knows the last tile's rows, and makes one strip of them. Many strips hold up a step."""
-        if not self.tile.access.ragged_m:
+        """0 where the launch makes one strip of the last tile's rows. Many strips hold up a step."""
+        if self.dynamic:
             return 0
         return 8 if self.tile.rows <= 32 else 16
 

@@ -196,10 +196,9 @@ class WgmmaPlanner(Planner):
         if shape.swap_ab:
             return [replace(shape, subtile_n=part_n, subtile_m=width % side) for width in widths]
         rows = 16 * shape.warps  # of one MMA in each warpgroup
-        direct = mainloop_of(recipe, shape).kind == "direct"
         if (
             widths == [side]
-            and direct
+            and shape.least_width
             and self.subtiles_along_m
             and not (program.moves_rows or rows % program.granule(0))
         ):

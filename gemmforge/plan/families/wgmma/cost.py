@@ -9,7 +9,6 @@ from ...mainloop.formats import FORMATS
 from ...mainloop.pretiled import TILE_BYTES
 from ...plan import Plan
 from .common import HALF_BYTES, SharedUse, WgmmaParams, mmas_down
-from .dynamic import is_plain
 from .fitted_cost import fitted_cost
 from .tiles import has_four_ctas_per_sm
 
@@ -44,7 +43,7 @@ def cost_of(
     overlaps_promotion: bool,
 ) -> Cost:
     """`overlaps_promotion` is whether one warpgroup's MMAs run while the other promotes."""
-    if is_plain(recipe):
+    if tiles:
         return fitted_cost(use, params, tiles)
     plan, mainloop = use.plan, use.mainloop
     cost = _cost_in_16_bits(use, params)

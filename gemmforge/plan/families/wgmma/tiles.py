@@ -39,8 +39,6 @@ class TileShapes:
             offered = self._register_defaults()
         elif self.mma.kind == "dequantised_in_shared":
             offered = self._shared_defaults()
-        elif self.dynamic:
-            offered = self._dynamic_defaults()
         else:
             offered = self._promoted_defaults() if self.mma.kind == "promoted" else self._direct_defaults()
             if self.recipe.b.transform != "none":
@@ -66,33 +64,18 @@ class TileShapes:
         else:
             shapes = map(self._one_swizzle_deep, self._direct_shapes())
         if self.dynamic:
-            shapes = chain(shapes, (shape for some in self._dynamic_defaults() for shape in some if shape.least_width))
+            shapes = chain(shapes, self._dynamic_shapes())
         return (suited_to_problem(self.recipe, shape) for shape in shapes)
 
-    def _dynamic_defaults(self) -> list[list[Plan]]:
-        """Each list ends in fixed tiles, for the groups that leave a dynamic one no choice of width."""
-
-        def dynamic(shape: Plan, least: int = LEAST_STEP) -> Plan:
-            return replace(shape, least_width=least)
-
-        pingpong = [dynamic(replace(self._pingpong(m, 128), swap_ab=True), 32) for m in (208, 192, 160)]
+    def _dynamic_shapes(self) -> Iterator[Plan]:
+        """No default is dynamic, so each of these is verified on a GPU by the tuner before a wheel holds it."""
         wide, narrow = self._swapped(256, 128 * self.program.parts), self._swapped(128, 64)
-        offered = [
-            [*pingpong, *(self._multicast(self._pingpong(*size)) for size in ((128, 192), (128, 128), (64, 256)))],
-            [
-                dynamic(wide),
-                dynamic(replace(wide, tile_m=192)),
-                dynamic(self._swapped(128, 128)),
-                self._split_k(128, 128),
-            ],
-            [dynamic(self._split_k(128, 256), 32), *(self._cooperative(128, n) for n in (256, 192, 224, 160))],
-            [dynamic(replace(narrow, tile_k=128 if narrow.tile_n == 64 else 64)), self._swapped(64, 64)],
-            [dynamic(self._split_k(64, 128, 128)), self._split_k(128, 128)],
-            [self._swapped(16, 64, 128 if narrow.tile_n == 64 else 64), self._swapped(32, 64)],
-        ]
+        narrow = replace(narrow, tile_k=128 if narrow.tile_n == 64 else 64)
+        yield from (replace(self._pingpong(m, 128), swap_ab=True, least_width=32) for m in (208, 192))
+        yield from (replace(shape, least_width=LEAST_STEP) for shape in (wide, narrow, self._split_k(64, 128, 128)))
+        yield replace(self._split_k(128, 256), least_width=32)
         if self.program.granule(1) == 128 // self.program.parts:  # without swap_ab, no reduction spans warps
-            offered.insert(1, [dynamic(self._pingpong(192, 128), 64), self._multicast(self._pingpong(128, 128))])
-        return offered
+            yield replace(self._pingpong(192, 128), least_width=64)
 
     def _direct_defaults(self) -> list[list[Plan]]:
         sizes = ((128, 256), (128, 192), (128, 224), (256, 160), (256, 128), (128, 128))
