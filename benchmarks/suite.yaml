@@ -1,7 +1,7 @@
 # The benchmark suite, and what it must reach on an H100.
 #
 # A size is [M, N, K] or [M, N, K, E]. A limit bounds one contender's time over another's, at `each` size or as a
-# `geomean`. `at_most` is one workload's own bound for `ours` over a baseline. `quack` names QuACK's equivalent op.
+# `geomean`. `at_most` is one workload's own bound for `ours` over `bare`. `quack` names QuACK's equivalent op.
 # `draw` takes sizes from models.yaml by a seed, which the cost model and the tuning table must never be fitted to.
 # Recipes come from the catalogue and from benchmarks/recipes. Sets marked `on_request` run with --set or --all.
 

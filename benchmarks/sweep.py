@@ -33,7 +33,9 @@ class Sweep:
 
     def race(self, kernels: Sequence[Built], size: Size) -> dict[str, Any]:
         recipe, machine = kernels[0].recipe, self._machine
-        function = self._functions.setdefault(recipe.name, function_of(kernels))
+        if recipe.name not in self._functions:
+            self._functions[recipe.name] = function_of(kernels)
+        function = self._functions[recipe.name]
         resident, work = open_gpu(machine.device).resident, work_of(recipe, size)
         options = []
         for built, binary in zip(kernels, function.binaries, strict=True):

@@ -63,7 +63,8 @@ def admit(recipe: Recipe, plan: Plan) -> None:
 def kernel_spec(recipe: Recipe, plan: Plan) -> KernelSpec[FamilyParams]:
     try:
         spec = planner_of(plan.target, plan.backend).kernel_spec(recipe, plan)
-        enforce({"it would not be batch-invariant, since it adds in another order": _adds_alike(recipe, plan)})
+        if recipe.batch_invariant:
+            enforce({"it would not be batch-invariant, since it adds in another order": _adds_alike(spec)})
         return spec
     except InfeasiblePlanError as error:
         problem = f"the plan {plan.label} cannot serve this recipe: {error}"
@@ -71,14 +72,14 @@ def kernel_spec(recipe: Recipe, plan: Plan) -> KernelSpec[FamilyParams]:
 
 
 def _fitted(recipe: Recipe, shapes: Iterable[Plan]) -> Iterator[Plan]:
-    return (plan for plan in _feasible(recipe, shapes) if _adds_alike(recipe, plan))
-
-
-def _adds_alike(recipe: Recipe, plan: Plan) -> bool:
+    plans = _feasible(recipe, shapes)
     if not recipe.batch_invariant:
-        return True
-    spec = planner_of(plan.target, plan.backend).kernel_spec(recipe, plan)
-    return summation_order(spec) == _first_summation_order(recipe, plan.target, plan.backend)
+        return plans
+    return (plan for plan in plans if _adds_alike(planner_of(plan.target, plan.backend).kernel_spec(recipe, plan)))
+
+
+def _adds_alike(spec: KernelSpec[FamilyParams]) -> bool:
+    return summation_order(spec) == _first_summation_order(spec.recipe, spec.plan.target, spec.plan.backend)
 
 
 @lru_cache(maxsize=64)

@@ -35,7 +35,7 @@ class Tiling(NamedTuple):
 
     def count(self, work: Work) -> int:
         """The number of tiles, counting a cluster's as one. For `ragged_m` it is an upper bound over all offsets."""
-        rows, cols = -(-work.m // (self.tile_m * self.cluster_m)), -(-work.n // (self.tile_n * self.cluster_n))
+        rows, cols = ceil_div(work.m, self.tile_m * self.cluster_m), ceil_div(work.n, self.tile_n * self.cluster_n)
         return min(rows + work.e - 1, work.m) * cols if work.problem == "ragged_m" else rows * cols * work.e
 
 

@@ -5,7 +5,7 @@ from itertools import cycle, islice
 from typing import Any, Literal
 
 from ..recipe.model import Recipe, Size
-from ..runtime.dispatch import MULTICASTS
+from ..runtime.dispatch import MULTICASTS, Pins
 from ..runtime.integers import round_up
 from ..runtime.launch import Launch
 from .data import Layer
@@ -24,14 +24,8 @@ class Case:
     aligned: bool = True
 
 
-@dataclass(frozen=True)
-class ForcedGrid:
+class ForcedGrid(Pins):
     """None leaves the choice to the runtime."""
-
-    splits: int | None = None
-    most_clusters: int | None = None
-    tile: int | None = None  # among the dynamic ones
-    multicast: tuple[int, int] | None = None
 
     def on(self, function: Any) -> Any:
         return function if self == ForcedGrid() else function.pinned(**vars(self))
