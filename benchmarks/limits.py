@@ -84,17 +84,30 @@ def _judge(one_set: Set, limit: Limit, rows: Sequence[Row]) -> list[LimitVerdict
     gaps = [f"no figure at {missing} of {len(ratios)} sizes"] * bool(missing)
 
     verdicts = []
-    if limit.each:
-        bounds = [_bound(limit, workload) or limit.each for workload in workloads]
-        known = [(ratio, bound) for ratio, bound in zip(ratios, bounds, strict=True) if ratio]
-        over = sum(ratio > bound for ratio, bound in known)
-        worst = [f"worst {max(known, key=lambda pair: pair[0] / pair[1])[0]:.3f}"] if known else []
-        allowed = " or ".join(f"{bound:.2f}" for bound in sorted(set(bounds)))
-        reached = "; ".join([*worst, *[f"over at {over} of {len(ratios)} sizes"] * bool(over), *gaps])
-        verdicts.append(LimitVerdict(f"{name}: each at most {allowed}", reached, not over and not missing))
+    bounds = [_bound(limit, workload) for workload in workloads]
+    for bound in sorted(set(filter(None, bounds))):
+        own = [ratio for ratio, each in zip(ratios, bounds, strict=True) if each == bound]
+        known = [ratio for ratio in own if ratio]
+        over, absent = sum(ratio > bound for ratio in known), len(own) - len(known)
+        facts = [f"worst {max(known):.3f}"] if known else []
+        facts += [f"over at {over} of {len(own)} sizes"] * bool(over)
+        facts += [f"no figure at {absent} of {len(own)} sizes"] * bool(absent)
+        rule = f"{name}: each at most {bound:.2f}"
+        if bound != limit.each:
+            rule += f", for {_named([each for each in workloads if _bound(limit, each) == bound], workloads)}"
+        elif len(set(bounds)) > 1:
+            rule += ", but for the next line's"
+        verdicts.append(LimitVerdict(rule, "; ".join(facts), not over and not absent))
     if limit.geomean:
         mean = geomean(ratios)
         reached = "; ".join([*([f"{mean:.3f}"] if mean else []), *gaps])
         holds = mean is not None and mean <= limit.geomean and not missing
         verdicts.append(LimitVerdict(f"{name}: geomean at most {limit.geomean:.2f}", reached, holds))
     return verdicts
+
+
+def _named(some: Sequence[Workload], among: Sequence[Workload]) -> str:
+    """By recipe, and by M too where the recipe has other workloads."""
+    others = {workload.recipe for workload in among if workload not in some}
+    names = (f"`{each.recipe}`" + f" at M = {each.size.m}" * (each.recipe in others) for each in some)
+    return ", ".join(dict.fromkeys(names))

@@ -50,6 +50,7 @@ def simulate(path: str | os.PathLike[str], *, name: str | None = None, target: s
     recipe = load_recipe(path, name)
     [(chosen, _)] = select(recipe, [target_named(target)] if target else [], ["gluon"]).served
 
+    from .build.function import with_operators
     from .simulator import simulated_function
 
-    return simulated_function(recipe, chosen)
+    return with_operators(simulated_function(recipe, chosen), recipe)

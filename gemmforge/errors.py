@@ -55,6 +55,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(word[:100].lower(), folded, n=1)
     if nearest:
         return f'Did you mean "{folded[nearest[0]]}"?'
+    return listed(names)
+
+
+def listed(choices: Iterable[str]) -> str:
+    names = sorted(choices)
     return f"Choose from: {', '.join(names[:50])}{', ...' if len(names) > 50 else '.'}"
 
 

@@ -1,5 +1,8 @@
 # yaml-language-server: $schema=recipe.schema.json
-doc: Cross-entropy without stored logits. The loss is partial.logsumexp(-1) - picked.sum(-1).
+doc: |
+  Cross-entropy without stored logits. A row's loss is
+  torch.where(target >= 0, partial.logsumexp(-1) - picked.sum(-1), 0), which ignores a target of -100.
+  For the mean, divide the sum by (target >= 0).sum().
 a: bf16
 b: bf16
 inputs:

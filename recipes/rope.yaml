@@ -1,5 +1,9 @@
 # yaml-language-server: $schema=recipe.schema.json
-doc: A QKV projection with heads of 128, which rotates adjacent pairs in the first 5120 columns (Q and K).
+doc: |
+  A QKV projection with heads of 128, which rotates adjacent pairs in the first 5120 columns (Q and K).
+  The weights of transformers pair the two halves of a head, so interleave the rows of Q and K first:
+  w.unflatten(0, (-1, 2, 64)).transpose(1, 2).flatten(0, 2).
+  A position past the end of the tables, or a negative one, gives zeros in Q and K.
 a: bf16
 b: bf16
 inputs:

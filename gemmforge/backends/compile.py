@@ -69,6 +69,7 @@ def _compile_gluon(module: ModuleType, launch: Launch, plan: Plan) -> Compiled:
         chip = GPUTarget("cuda", int(re.sub(r"\D", "", target.name)), target.warp_size)
         options["enable_reflect_ftz"] = False  # or the maths library takes tiny numbers for zero
         options["maxnreg"] = getattr(module, "MAX_REGISTERS", None)
+        _choose_ptxas()
     else:
         chip = GPUTarget("hip", target.name, target.warp_size)
     kernel = triton.compile(GluonASTSource(module.kernel, module.SIGNATURE, {}, hints), target=chip, options=options)
@@ -82,6 +83,14 @@ def _compile_gluon(module: ModuleType, launch: Launch, plan: Plan) -> Compiled:
     threads = target.warp_size * metadata.num_warps
     launch = replace(launch, entry=metadata.name, threads=threads, shared_bytes=metadata.shared)
     return Compiled(kernel.kernel, launch, kernel.asm.get("amdgcn", ""))
+
+
+def _choose_ptxas() -> None:
+    """Triton 3.9 takes CUDA 13's for Hopper, and no CUDA 12 driver loads what that makes. It brings CUDA 12's too."""
+    from triton import knobs
+    from triton.backends.nvidia import compiler
+
+    compiler.get_ptxas = lambda arch: knobs.nvidia.ptxas if arch < 100 else knobs.nvidia.ptxas_blackwell
 
 
 def _compile_cutedsl(module: ModuleType, launch: Launch, plan: Plan) -> Compiled:

@@ -7,6 +7,7 @@ from functools import cache
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from ..epilogue.ir import Acc, Node, Pointwise, in_order
 from ..paths import TEMPLATES
 from ..plan.candidates import kernel_spec
 from ..plan.kernel_spec import FamilyParams, KernelSpec
@@ -65,7 +66,18 @@ def render(recipe: Recipe, plan: Plan) -> Source:
     launch = spec.launch
     if plan.backend == "gluon":
         launch = replace(launch, parameters=(*launch.parameters, *_SCRATCH))
-    return Source(prune(text, _ROOTS[plan.backend]), launch, spec.instructions)
+    return Source(prune(text, _ROOTS[plan.backend]), launch, spec.instructions if _needs_product(recipe) else ())
+
+
+def _needs_product(recipe: Recipe) -> bool:
+    """Whether no compiler can prove the product unused, and drop the mainloop. It may for `0 * (acc > 0)` too."""
+    results = recipe.program.results.values()
+    reached: set[Node] = set()
+    for node in in_order(results):
+        may_ignore = isinstance(node, Pointwise) and (node.kind != "float" or node.op in ("where", "pow"))
+        if isinstance(node, Acc) or not (may_ignore or reached.isdisjoint(node.args)):
+            reached.add(node)
+    return not reached.isdisjoint(results)
 
 
 def _sized(spec: KernelSpec[FamilyParams]) -> dict[str, str]:

@@ -10,6 +10,8 @@ from ..recipe.model import Recipe, Size
 from ..recipe.signature import signature_of
 from ..runtime.signature import Sizes
 from ..verify import expect, make_arguments, poison
+from ..verify.ranges import products_for
+from ..verify.verdict import Verdict
 from .machine import Machine, peak_of
 from .timing import rotation
 
@@ -39,6 +41,10 @@ class Problem:
         if recipe.a.dtype.bits < 16 or recipe.acc != F32:  # on random data, the bounds for these types are loose
             checked.append(make_arguments(recipe, size, machine.device, layer="integers", uneven=uneven))
         self._checks = [(arguments, expect(recipe, arguments)) for arguments in checked]
+        signed = Verdict(coverage=self._checks[0][1].coverage)
+        for product in products_for(recipe, signed.unchecked, machine.device) if signed.unchecked else ():
+            arguments = make_arguments(recipe, size, machine.device, uneven=uneven, product=product)
+            self._checks.append((arguments, expect(recipe, arguments)))
         self._out = signature_of(recipe).allocate(Sizes(size.m, size.n, size.k, size.e), machine.device)
 
     def fault_of(self, function: Callable[..., Any]) -> str:
@@ -47,8 +53,10 @@ class Problem:
         for arguments, expected in self._checks:
             function(**arguments, out=tuple(map(poison, self._out)))
             verdicts.append(expected.check(self._out))
-        wrong = [verdict for verdict in verdicts if verdict.failures]
-        return "" if not wrong and any(verdicts) else f"wrong results: {(wrong or verdicts)[0]}"
+        if wrong := [verdict for verdict in verdicts if verdict.failures]:
+            return wrong[0].complaint
+        never_bounded = set.intersection(*(set(verdict.unchecked) for verdict in verdicts))
+        return verdicts[0].complaint if never_bounded else ""
 
     def fault_of_time(self, microseconds: float) -> str:
         """Why a time is impossible on this chip, or nothing."""

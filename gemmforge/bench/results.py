@@ -97,12 +97,19 @@ class Result:
 
 
 def load_result(path: Path) -> Result:
+    from pydantic import TypeAdapter, ValidationError
+
     try:
         data = json.loads(path.read_bytes())
         version = data.pop("format")
         if version != FORMAT:
             raise ValueError(f"its format is {version!r}, and this version of gemmforge reads {FORMAT}")
         result = Result(**{**data, "rows": [_row(row) for row in data["rows"]]})
+        try:
+            TypeAdapter(Result).validate_json(json.dumps(data), strict=True)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise ValueError(f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].lower()}") from None
         if not isinstance(result.machine["gpu"], str):
             raise ValueError("it names no GPU")
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..targets import Target, find_target
+from ..targets import Target, dotted, find_target
 
 _AMD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 _COMPUTE_CAPABILITY = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
@@ -17,6 +17,7 @@ class Gpu:
     name: str
     architecture: str
     driver: str
+    version: int = 0  # of an NVIDIA driver, as it counts
 
     @property
     def target(self) -> Target | None:
@@ -31,6 +32,11 @@ def local_gpus() -> tuple[Gpu, ...]:
 def local_target() -> Target | None:
     """The first GPU's, as torch's default device is."""
     return next((gpu.target for gpu in local_gpus()), None)
+
+
+def loads(driver: int) -> bool:
+    """Whether a binary that needs this driver loads here, if its target is right."""
+    return all(not gpu.version or gpu.version >= driver for gpu in local_gpus())
 
 
 def described() -> str:
@@ -52,8 +58,8 @@ def _nvidia_gpus() -> tuple[Gpu, ...]:
         cuda.cuDeviceGetName(name, len(name), device)
         for digit, attribute in zip(digits, _COMPUTE_CAPABILITY, strict=True):
             cuda.cuDeviceGetAttribute(ctypes.byref(digit), attribute, device)
-        driver = f"CUDA {version.value // 1000}.{version.value % 1000 // 10}"
-        gpus.append(Gpu(name.value.decode(), f"sm_{digits[0].value}{digits[1].value}", driver))
+        architecture = f"sm_{digits[0].value}{digits[1].value}"
+        gpus.append(Gpu(name.value.decode(), architecture, f"CUDA {dotted(version.value)}", version.value))
     return tuple(gpus)
 
 

@@ -22,6 +22,7 @@ class BinaryFacts:
     missing: list[str]  # the expected instructions that it lacks
     illegal_copy: bool = False
     serialized_mma: bool = False
+    cuda_major: int = 0  # of the toolkit that assembled it. Every driver of that series loads it, and no earlier one
 
 
 def cubin_facts(image: bytes, expected: Iterable[str]) -> BinaryFacts:
@@ -50,6 +51,7 @@ def cubin_facts(image: bytes, expected: Iterable[str]) -> BinaryFacts:
         parameter_base=bank[1] & 0xFFFF,
         missing=_missing(expected, code),
         serialized_mma=is_serialized(code),
+        cuda_major=_cuda_major(attributes),
     )
 
 
@@ -88,6 +90,14 @@ def hsaco_facts(assembly: str, expected: Iterable[str]) -> BinaryFacts:
 
 def _missing(expected: Iterable[str], code: str) -> list[str]:
     return [pattern for pattern in expected if not re.search(pattern, code)]
+
+
+def _cuda_major(dump: str) -> int:
+    """The header spells its toolkit as 129 or as 13.4."""
+    found = re.search(r"\btoolkit=(\d\d)", dump)
+    if not found:
+        raise RuntimeError("cuobjdump does not say which toolkit made the binary")
+    return int(found[1])
 
 
 def _attribute(dump: str, name: str) -> list[int]:

@@ -1,6 +1,7 @@
 """From built kernels to the function that a wheel would hold."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from ..targets import TARGETS, Target
 from . import device
 from .builder import build
 from .options import Options
+from .remarks import remarks_on
 from .select import backend_named, select
 from .store import Built
 
@@ -25,7 +27,9 @@ def binary_of(built: Built) -> Binary:
     entries = zip(built.tuned, built.ranks, strict=True)
     tuned = tuple(Tuned(entry.gpu, **vars(box), rank=rank) for entry, rank in entries for box in entry.ranges)
     untried = not plan.target.run_on_hardware and evidence != "hardware"
-    return Binary(built.launch, plan.target.name, plan.backend, built.image, tuned, evidence, plan.label, untried)
+    return Binary(
+        built.launch, plan.target.name, plan.backend, built.image, tuned, evidence, plan.label, untried, built.driver
+    )
 
 
 def function_of(kernels: Sequence[Built]) -> "Function":
@@ -47,10 +51,14 @@ def load_function(recipe: Recipe, backend: str | None, out: str | os.PathLike[st
     outcome = build([recipe], targets or _local_targets(), backends, Options(Path(out)))
     if outcome.failures:
         raise RuntimeError("\n".join([f"{recipe.name} could not be built:", *map(str, outcome.failures)]))
+    for remark in remarks_on([recipe]):
+        warnings.warn(remark, stacklevel=3)
+    return with_operators(function_of(outcome.kernels), recipe)
 
+
+def with_operators(function: "Function", recipe: Recipe) -> "Function":
     from ..runtime import ops
 
-    function = function_of(outcome.kernels)
     # torch.compile's disk cache is keyed by an op's name, so the name must change when the recipe's maths does.
     ops.register([function], f"gemmforge_{fingerprint(recipe)[:12]}")
     return function

@@ -92,4 +92,4 @@ class Index:
         return _sources() == self._sources
 
     def _path(self, recipe: Recipe, target: Target, backend: Backend) -> Path:
-        return self._folder / recipe.name / f"{target}-{backend}.json"
+        return self._folder / recipe.stem / f"{target}-{backend}.json"

@@ -8,8 +8,9 @@ from pathlib import Path
 class Limits:
     """The limits on one compile, including the tools that it starts."""
 
-    seconds: float = 300
+    seconds: float = 300  # of CPU time, so that a busy host builds what an idle one does
     memory_bytes: int = 2 * 10**9
+    wall_seconds: float = 3600  # for a compiler that hangs
 
 
 @dataclass(frozen=True)

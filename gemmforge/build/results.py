@@ -30,9 +30,18 @@ class Results:
         """Records a failed check in that level's own file, so that it is copied between hosts as a pass would be."""
         self.save(level, {"failed": why})
 
+    def leave_open(self, level: Evidence, why: str) -> None:
+        """Records a check that showed nothing either way."""
+        self.save(level, {"unchecked": why})
+
     def passed(self, level: Evidence) -> bool:
         result = self.load(level)
-        return result is not None and "failed" not in result
+        return result is not None and not result.keys() & {"failed", "unchecked"}
+
+    @property
+    def why_unchecked(self) -> str | None:
+        results = (self.load(level) or {} for level in EVIDENCE[1:])
+        return next((result["unchecked"] for result in results if "unchecked" in result), None)
 
     @property
     def evidence(self) -> Evidence:
@@ -47,7 +56,7 @@ class Results:
 
     def _strongest(self) -> tuple[Evidence, dict[str, Any]]:
         for level in EVIDENCE[:0:-1]:
-            if (result := self.load(level)) is not None:
+            if (result := self.load(level)) is not None and "unchecked" not in result:
                 return level, result
         return "compiled", {}
 

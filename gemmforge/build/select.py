@@ -6,10 +6,12 @@ from typing import Generic, Literal, Protocol, TypeVar
 
 from ..errors import RecipeError, Unsupported, suggest
 from ..plan.plan import Plan
-from ..plan.tables import read_tuning
+from ..plan.tables import Entry, read_tuning
 from ..recipe.model import Recipe, Wanted
-from ..targets import BACKENDS, DEFAULT_TARGET, TARGETS, Backend, Target, find_target
+from ..targets import BACKENDS, DEFAULT_TARGET, Backend, Target, find_target
+from ..words import target_hint
 from . import device
+from .remarks import remarks_on
 
 
 class _Noted(Protocol):
@@ -26,6 +28,12 @@ Serve = Callable[[Recipe, Target, Backend], T]
 class Planned:
     chains: list[tuple[Plan, ...]]  # one binary each, from the first of its plans that passes the gates
     notes: list[str]
+    entries: Sequence[Entry] = ()  # of the tuning tables
+
+    def origin(self, plan: Plan) -> str:
+        """Where a plan comes from: "pinned", "tuned" or "default"."""
+        pins = [entry.pinned for entry in self.entries if entry.plan == plan]
+        return "pinned" if any(pins) else "tuned" if pins else "default"
 
     @property
     def first_choices(self) -> list[Plan]:
@@ -43,7 +51,7 @@ class Selection(Generic[T]):
 def target_named(spelling: str) -> Target:
     if target := find_target(spelling):
         return target
-    raise ValueError(f'There is no target "{spelling}". {suggest(spelling.lower(), TARGETS)}')
+    raise ValueError(f'There is no target "{spelling}". {target_hint(spelling)}')
 
 
 def backend_named(spelling: str) -> Backend:
@@ -64,7 +72,7 @@ def chains_of(recipe: Recipe, target: Target, backend: Backend) -> Planned:
     tuning = read_tuning(recipe, target, candidates.admit)
     tuned = dict.fromkeys(entry.plan for entry in tuning.entries if entry.plan.backend == backend)
     spilling = (tuple(dict.fromkeys((plan, replace(plan, may_spill=True)))) for plan in tuned)
-    return Planned([*chains, *spilling], list(tuning.notes))
+    return Planned([*chains, *spilling], [*tuning.notes, *candidates.notes(recipe, target, backend)], tuning.entries)
 
 
 def servable(recipe: Recipe, target: Target, backend: Backend) -> Planned:
@@ -72,7 +80,8 @@ def servable(recipe: Recipe, target: Target, backend: Backend) -> Planned:
     from ..plan import candidates
 
     candidates.require(recipe, target, backend)
-    return Planned([], list(read_tuning(recipe, target, candidates.admit).notes))
+    tuning = read_tuning(recipe, target, candidates.admit)
+    return Planned([], [*tuning.notes, *candidates.notes(recipe, target, backend)])
 
 
 def select(recipe: Recipe, targets: Targets = (), backends: Sequence[Backend] = ()) -> Selection[Planned]:
@@ -96,7 +105,7 @@ def require_any(selections: Sequence[Selection[T]]) -> None:
 
 
 def notes_of(selections: Sequence[Selection[T]]) -> list[str]:
-    notes = []
+    notes = remarks_on([selection.recipe for selection in selections])
     for selection in selections:
         notes += [*selection.notes, *(note for part in selection.served.values() for note in part.notes)]
     return list(dict.fromkeys(notes))

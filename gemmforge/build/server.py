@@ -86,7 +86,7 @@ def _compile(job: CompileJob, folder: Path) -> CompileProduct | str:
 
 def _watch(pid: int, job: CompileJob, answers: Connection, hang_ups: list[int]) -> CompileProduct | str | None:
     """The compiler's answer, or the reason to stop it, or None if it died."""
-    deadline = time.monotonic() + job.limits.seconds
+    deadline = time.monotonic() + job.limits.wall_seconds
     while True:
         # A process that the compiler forked may hold the pipe open after its death.
         dead = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -101,8 +101,11 @@ def _watch(pid: int, job: CompileJob, answers: Connection, hang_ups: list[int]) 
         if ready:
             return "the build was stopped"
         if time.monotonic() > deadline:
-            return f"the compiler was stopped after {job.limits.seconds:g} s"
-        if _resident_bytes(pid) > job.limits.memory_bytes:
+            return f"the compiler hung, and was stopped after {job.limits.wall_seconds:g} s"
+        seconds, resident_bytes = _usage(pid)
+        if seconds > job.limits.seconds:
+            return f"the compiler was stopped after {job.limits.seconds:g} s of CPU time"
+        if resident_bytes > job.limits.memory_bytes:
             return f"the compiler was stopped for using over {job.limits.memory_bytes / 1e9:g} GB of memory"
 
 
@@ -111,15 +114,16 @@ def _death(status: int) -> str:
     return f"the compiler died of {signal.Signals(-code).name}" if code < 0 else f"the compiler exited with {code}"
 
 
-def _resident_bytes(pid: int) -> int:
-    """Of a process and all that it started."""
+def _usage(pid: int) -> tuple[float, int]:
+    """The CPU seconds and resident bytes of a process and all that it started. Those that have ended count for time."""
     try:
-        total = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except OSError:
-        return 0
+        return 0, 0
+    usages = [(sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK"), int(fields[21]) * os.sysconf("SC_PAGE_SIZE"))]
     with contextlib.suppress(OSError):
-        total += sum(map(_resident_bytes, map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())))
-    return total
+        usages += map(_usage, map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+    return sum(seconds for seconds, _ in usages), sum(resident for _, resident in usages)
 
 
 def _headline(error: BaseException) -> str:

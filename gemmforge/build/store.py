@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from ..backends.render import Source
 
 # Raise this whenever a record's fields, or the way its facts are read, change.
-_FORMAT = 1
+_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,7 @@ class Built(_KernelResult):
     cached: bool
     resources: dict[str, int]
     results: Results
+    driver: int = 0  # as in `Binary`
     tuned: tuple[Entry, ...] = ()  # the tuning tables' entries for its plan
     ranks: tuple[int, ...] = ()  # each one's place among the recipe's entries: where ranges overlap, the lowest wins
 
@@ -79,7 +80,7 @@ class Built(_KernelResult):
 
     def summary(self) -> dict[str, Any]:
         files = {"source": str(self.source), "binary": str(self.binary), "sha256": self.sha256}
-        state = {"cached": self.cached, "evidence": self.evidence, "tuned": bool(self.tuned)}
+        state = {"cached": self.cached, "evidence": self.evidence, "tuned": bool(self.tuned), "driver": self.driver}
         return {**super().summary(), **files, **state, "resources": self.resources}
 
 
@@ -133,7 +134,7 @@ class Store:
         self.out = out.absolute()
 
     def folder(self, recipe: Recipe, plan: Plan, key: str, section: str = "kernels") -> Path:
-        return self.out / section / recipe.name / f"{plan.target}-{plan.backend}-{plan.label}-{key[:12]}"
+        return self.out / section / recipe.stem / f"{plan.target}-{plan.backend}-{plan.label}-{key[:12]}"
 
     def find(self, recipe: Recipe, plan: Plan, key: str) -> Record | None:
         """None if it is missing, damaged, or from another version of a compiler that this host has."""
@@ -187,7 +188,9 @@ class Store:
         }
         results = Results(self.out / "results" / record.sha256, digest(fingerprint, record.launch_digest))
         launch = dataclasses.replace(record.launch, cost=cost)
-        return Built(recipe, plan, launch, record.source, record.binary, record.sha256, cached, resources, results)
+        driver = max(plan.target.oldest_driver, 1000 * record.facts.cuda_major) if plan.target.vendor == "nvidia" else 0
+        files = (record.source, record.binary, record.sha256)
+        return Built(recipe, plan, launch, *files, cached, resources, results, driver)
 
     def prune(self, keep: Collection[Path]) -> int:
         """Removes the other kernels, and returns how many. Results stay: they are small, and cost GPU time."""

@@ -17,10 +17,17 @@ class Compiler:
     distribution: str
     module: str
     series: tuple[str, ...]  # the minor versions that work, as in pyproject.toml
+    other_distributions: tuple[str, ...] = ()  # of the same module
 
     @property
     def installed(self) -> str | None:
-        return _version(self.distribution, self.module)
+        return self.registered[1] if self.registered and _importable(self.module) else None
+
+    @property
+    def registered(self) -> tuple[str, str] | None:
+        """The distribution and version that pip knows of, whether or not its files are there."""
+        names = (self.distribution, *self.other_distributions)
+        return next(((name, version) for name in names if (version := _version(name))), None)
 
     @property
     def usable(self) -> str | None:
@@ -34,8 +41,8 @@ class Compiler:
 
 
 COMPILERS: dict[Backend, Compiler] = {
-    "cutedsl": Compiler("nvidia-cutlass-dsl", "cutlass", ("4.9",)),
-    "gluon": Compiler("triton", "triton", ("3.8", "3.9")),
+    "cutedsl": Compiler("nvidia-cutlass-dsl", "cutlass", ("4.8", "4.9")),
+    "gluon": Compiler("triton", "triton", ("3.8", "3.9"), ("triton-rocm", "pytorch-triton-rocm", "pytorch-triton")),
 }
 # Has `preload` and `compile_source`. Workers import it by name.
 DRIVER = "gemmforge.backends.compile"
@@ -70,8 +77,15 @@ def nvidia_tool(name: str) -> Path:
 
 
 @functools.cache
-def _version(distribution: str, module: str) -> str | None:
+def _version(distribution: str) -> str | None:
     try:
-        return importlib.metadata.version(distribution) if importlib.util.find_spec(module) else None
+        return importlib.metadata.version(distribution)
     except ImportError:
         return None
+
+
+@functools.cache
+def _importable(module: str) -> bool:
+    """What an uninstall leaves of a package's folder is still found, as a namespace."""
+    spec = importlib.util.find_spec(module)
+    return bool(spec and spec.origin)

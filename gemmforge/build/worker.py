@@ -79,7 +79,7 @@ class _Server:
                 with theirs:
                     socket.send_fds(self.control, [b"j"], [theirs.fileno()])
                 connection.send(job)
-                if connection.poll(_START_SECONDS + job.limits.seconds):
+                if connection.poll(_START_SECONDS + job.limits.wall_seconds):
                     return connection.recv()
                 problem = "the compile server did not answer"
                 self.process.kill()

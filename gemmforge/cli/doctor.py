@@ -4,6 +4,7 @@ import dataclasses
 import importlib.metadata
 import importlib.util
 import platform
+import shlex
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -60,15 +61,22 @@ def _install() -> Iterator[Finding]:
 
 def _compilers() -> Iterator[Finding]:
     for backend, compiler in toolchain.COMPILERS.items():
-        if not compiler.usable:
+        if compiler.registered and not compiler.installed:
+            missing = f"pip lists {' '.join(compiler.registered)}, but the module {compiler.module} is missing"
+            yield Finding(backend, "problem", f"{missing}. Run: {_reinstall(compiler.registered[0])}")
+            continue
+        if not compiler.registered or not compiler.usable:
             found = f"{compiler.installed} is installed" if compiler.installed else "it is not installed"
             only = "This host can only use kernels from an output folder that was built elsewhere."
             yield Finding(backend, "note", f"needs {compiler.requirement}, and {found}. {only}")
             continue
         works, output = _probe(f"import {compiler.module}")
-        name = f"{compiler.distribution} {compiler.usable}"
-        yield Finding(backend, "ok", name) if works else Finding(backend, "problem", f"{name} is broken: {output}")
-    if any(compiler.usable for compiler in toolchain.COMPILERS.values()):
+        name = " ".join(compiler.registered)
+        broken = f"{name} is broken: {output}. Run: {_reinstall(compiler.registered[0])}"
+        yield Finding(backend, "ok", name) if works else Finding(backend, "problem", broken)
+    # A triton for ROCm builds for AMD alone, and need not have NVIDIA's tools.
+    usable = [each.registered[0] for each in toolchain.COMPILERS.values() if each.usable and each.registered]
+    if any(not name.endswith("rocm") for name in usable):
         try:
             tools = [toolchain.nvidia_tool(name) for name in ("cuobjdump", "nvdisasm")]
             yield Finding("gates", "ok", f"cuobjdump and nvdisasm in {tools[0].parent}")
@@ -76,6 +84,14 @@ def _compilers() -> Iterator[Finding]:
             yield Finding("gates", "problem", str(error))
     if importlib.util.find_spec("distributed"):
         yield Finding("cluster", "ok", f"Dask distributed {_version('distributed')}")
+
+
+def _reinstall(distribution: str) -> str:
+    """With the distributions that hold its files, such as nvidia-cutlass-dsl-libs-base."""
+    found = {(each.name or "").replace("_", "-"): each.version for each in importlib.metadata.distributions()}
+    pins = [f"{name}=={found[name]}" for name in sorted(found) if f"{name}-".startswith(f"{distribution}-libs-")]
+    pins.insert(0, f"{distribution}=={_version(distribution)}")
+    return shlex.join([sys.executable, "-m", "pip", "install", "--force-reinstall", "--no-deps", *pins])
 
 
 def _gpus() -> Iterator[Finding]:

@@ -24,10 +24,14 @@ def explain(request: Request) -> None:
             plans = planned.first_choices
             if request.json:
                 names = {"recipe": recipe.name, "target": target.name, "backend": backend}
-                kernels += [{**names, "plan": plan.label, "sections": backends.explain(recipe, plan)} for plan in plans]
+                for plan in plans:
+                    facts = {"plan": plan.label, "origin": planned.origin(plan)}
+                    kernels.append({**names, **facts, "sections": backends.explain(recipe, plan)})
                 continue
-            lines.append(click.style(f"{recipe.name} for {target} with {backend}", bold=True))
-            sections = {**backends.explain(recipe, plans[0]), "other plans": [plan.label for plan in plans[1:]]}
+            first, *marks = (f" ({planned.origin(plan)})".replace(" (default)", "") for plan in plans)
+            lines.append(click.style(f"{recipe.name} for {target} with {backend}{first}", bold=True))
+            others = [plan.label + mark for plan, mark in zip(plans[1:], marks, strict=True)]
+            sections = {**backends.explain(recipe, plans[0]), "other plans": others}
             for heading, section in sections.items():
                 lines += [f"  {heading}", *(f"    {line}" for line in section)] if section else []
             lines.append("")

@@ -22,7 +22,7 @@ def render(request: Request) -> None:
     earlier: set[Path] = set()
     kernels: list[dict[str, Any]] = []
     for selection in selections:
-        folder = request.options.out / "source" / selection.recipe.name
+        folder = request.options.out / "source" / selection.recipe.stem
         for (target, backend), planned in selection.served.items():
             earlier.update(folder.glob(f"{target}_{backend}_*.py"))
             names = {"recipe": selection.recipe.name, "target": target.name, "backend": backend}

@@ -70,7 +70,9 @@ def with_request(verb: Callable[..., None]) -> Callable[..., None]:
         **own: Any,
     ) -> None:
         options = Options(out.absolute(), jobs, scheduler, progress=True)
-        verb(Request(_load(paths or _default_paths()), targets, backends, options, as_json), **own)
+        # A verb that reports on a stored result has no use for recipes.
+        recipes = [] if own.get("stored") and not paths else _load(paths or _default_paths())
+        verb(Request(recipes, targets, backends, options, as_json), **own)
 
     return call
 

@@ -1,6 +1,8 @@
 import click
 
 from ..build import device
+from ..build.store import Built
+from ..targets import dotted
 from .shared import Request, counted, print_failures, print_notes, with_request
 from .table import report
 
@@ -27,9 +29,20 @@ def verify(request: Request, again: bool) -> None:
         for built in outcome.kernels
         if built.evidence == "compiled" and (built.recipe.name, built.plan) not in failed
     ]
+    reasons: dict[str, list[Built]] = {}
+    for built in unrun:
+        reasons.setdefault(_why_not_checked(built), []).append(built)
     notes = []
-    if unrun:
-        kinds = ", ".join(dict.fromkeys(f"{built.plan.backend} for {built.plan.target}" for built in unrun))
-        notes.append(f"{counted(len(unrun), 'kernel')} not checked ({kinds}): only Gluon can be simulated")
+    for reason, kernels in reasons.items():
+        kinds = ", ".join(dict.fromkeys(f"{built.plan.backend} for {built.plan.target}" for built in kernels))
+        notes.append(f"{counted(len(kernels), 'kernel')} not checked ({kinds}): {reason}")
     print_notes(notes)
     report(outcome.kernels, outcome.failures + wrong, outcome.notes + notes, request.json)
+
+
+def _why_not_checked(built: Built) -> str:
+    if why := built.results.why_unchecked:
+        return f"in {built.recipe.name}, {why}"
+    if built.plan.target == device.local_target():
+        return f"they need a driver for CUDA {dotted(built.driver)}"
+    return "only Gluon can be simulated"

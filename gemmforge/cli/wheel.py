@@ -1,10 +1,12 @@
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
 from ..build.store import Failed
-from ..package.hub import write_hub_folder
+from ..package.hub import check_hub_name, write_hub_folder
 from ..package.names import PackageError, check_name, check_version
+from ..package.project import find_project
 from ..package.training import notes_on_pairings, pairings_of
 from ..package.wheel import write_wheel
 from .measuring import narrowed, only_option
@@ -21,10 +23,11 @@ from .table import report
 def wheel(request: Request, only: Sequence[str], name: str, version: str, hub: bool) -> None:
     """Build what is missing, and write OUT/wheels/NAME-*.whl. Writes none if any kernel fails."""
     try:
-        check_name(name)
+        (check_hub_name if hub else check_name)(name)
         check_version(version)
         request = narrowed(request, only)
         pairings_of(request.recipes)  # a fault in one should not wait for the build
+        project = find_project([Path(request.recipes[0].position("").file).absolute().parent, Path.cwd()])
         outcome = request.build()
         wrong = [
             Failed(built.recipe, built.plan, f"its last verification failed: {why}")
@@ -39,7 +42,8 @@ def wheel(request: Request, only: Sequence[str], name: str, version: str, hub: b
         outcome.notes += left_out
         writers = {"wheel": write_wheel, **({"hub": write_hub_folder} if hub else {})}
         paths = {
-            kind: str(write(name, version, outcome.kernels, request.options.out)) for kind, write in writers.items()
+            kind: str(write(name, version, outcome.kernels, request.options.out, project))
+            for kind, write in writers.items()
         }
     except PackageError as error:
         raise click.UsageError(str(error)) from None

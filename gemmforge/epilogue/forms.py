@@ -1,8 +1,9 @@
 """The Python forms that an epilogue may use, and what to write in place of the others."""
 
 import ast
+import re
 
-from ..errors import suggest
+from ..errors import listed, suggest
 from .ops import POINTWISE, REDUCTIONS
 from .ops.definition import Op
 
@@ -42,9 +43,46 @@ _OTHER_FUNCTIONS = {
     "float": "cast(x, f32), or inf",
     "int": "cast(x, i32)",
     "to": "cast(x, dtype)",
+    "sign": "(x > 0) - (x < 0)",
+    "sgn": "(x > 0) - (x < 0)",
+    "trunc": "where(x < 0, ceil(x), floor(x))",
+    "rint": "round(x)",
+    "fmod": "x % y on integers",
+    "isinf": "abs(x) == inf",
+    "isfinite": "abs(x) < inf",
+    "expm1": "exp(x) - 1",
+    "exp10": "10 ** x",
+    "log10": "log(x) / 2.302585093",
+    "logit": "log(x / (1 - x))",
+    "erfc": "1 - erf(x)",
+    "tan": "sin(x) / cos(x)",
+    "sinh": "(exp(x) - exp(-x)) / 2",
+    "cosh": "(exp(x) + exp(-x)) / 2",
+    "atanh": "(log1p(x) - log1p(-x)) / 2",
+    "elu": "where(x > 0, x, exp(x) - 1)",
+    "relu2": "relu(x) ** 2",
+    "relu6": "clamp(x, 0, 6)",
+    "leaky_relu": "where(x > 0, x, slope * x)",
+    "prelu": "where(x > 0, x, slope * x)",
+    "mish": "x * tanh(softplus(x))",
+    "softsign": "x / (1 + abs(x))",
+    "logsigmoid": "-softplus(-x)",
+    "hardtanh": "clamp(x, -1, 1)",
+    "hardsigmoid": "clamp(x / 6 + 0.5, 0, 1)",
+    "hardswish": "x * clamp(x / 6 + 0.5, 0, 1)",
+    "quick_gelu": "x * sigmoid(1.702 * x)",
+    **dict.fromkeys(("glu", "geglu", "reglu", "swiglu"), "gate, up = split(x, pair), and then their product"),
+    "log_softmax": "x - logsumexp(x, group)",
+    "absmax": "amax(abs(x), group)",
+    "norm": "sqrt(sum(x * x, group))",
+    "var": "mean((x - mean(x, group)) ** 2, group)",
     "chunk": "split(x, group), with a group whose order is chunked",
     "cat": "join(x0, x1, group), with a group whose order is chunked",
 }
+_ABSENT_FUNCTIONS = re.compile(
+    r"(inline_)?(asm|ptx)\w*|a(rc)?(sin|cos|tan)h?2?|sinc|erfinv|l?gamma|cbrt|[cs]elu|arg(max|min|sort)|sort|topk"
+    r"|cum(sum|prod|max|min)|scan|median|std|rand\w*|uniform|dropout|dot|matmul|roll|gather|scatter|atomic\w*"
+)
 
 _OTHER_FORMS: dict[type[ast.AST], str] = {
     ast.And: "Write (x) & (y).",
@@ -74,6 +112,8 @@ def usage(function: str) -> str:
 def function_hint(name: str) -> str:
     if name in FUNCTIONS:
         return f"Write {usage(name)}."
+    if _ABSENT_FUNCTIONS.fullmatch(name):
+        return f"An epilogue has no such function. {listed(FUNCTIONS)}"
     return f"Write {_OTHER_FUNCTIONS[name]}." if name in _OTHER_FUNCTIONS else suggest(name, FUNCTIONS)
 
 

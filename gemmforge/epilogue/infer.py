@@ -46,6 +46,7 @@ class Builder:
 
     def __init__(self, position: Position, groups: Sequence[Group]) -> None:
         self.position = position
+        self.has_power = False  # whether any `**` has an exponent that is no literal
         self._groups = groups
         self._nodes: dict[object, Node] = {}
 
@@ -114,6 +115,7 @@ class Builder:
             return self.convert(args[0], "int")
         if name == "pow" and isinstance(exponent := args[1], Constant) and _is_whole(exponent.value):
             return self._power(self.convert(args[0], kind), int(exponent.value))
+        self.has_power |= name == "pow"
         if op.rule == "float":
             kind = "float"
         args = tuple(self.convert(arg, kind) for arg in args)

@@ -5,12 +5,14 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 
-from ..dtypes import DTYPES, Dtype, Kind, find_dtype
+from ..dtypes import Dtype, Kind, find_dtype
 from ..errors import Position, RecipeError, quote, suggest
+from ..words import dtype_hint
 from .forms import FUNCTIONS, OPERATORS, form_hint, function_hint, usage
 from .infer import Builder
 from .ir import Acc, Group, Input, Node, Program, Read, in_order
 from .ops import REDUCTIONS
+from .powers import WholePowers
 from .rules import check_chunked_splits, check_split_group, find_multiples
 from .source import EpilogueSource
 
@@ -44,6 +46,7 @@ class _Parser:
         self._groups = {group.name: group for group in groups}
         self._values: dict[str, Node] = {}
         self._build = Builder(Position(""), groups)
+        self._powers = WholePowers(self._build)
 
     def run(self, statement: ast.stmt) -> None:
         if isinstance(statement, ast.AugAssign) and isinstance(statement.target, ast.Name):
@@ -65,7 +68,17 @@ class _Parser:
             raise RecipeError(
                 position, f"the epilogue never assigns {quote(name)}", f"Assign it, or rename this output.{hint}"
             )
-        return self._build.output(name, self._look_up(name), dtype)
+        value = self._look_up(name)
+        if dtype.kind != "float" and self._powers.holds_one(value):
+            value = self._cast(value, dtype)
+        return self._build.output(name, value, dtype)
+
+    def _cast(self, value: Node, dtype: Dtype) -> Node:
+        cast = functools.partial(self._build.cast, dtype=dtype)
+        return cast(value) if dtype.kind == "float" else self._powers.exactly(cast, value)
+
+    def _compare(self, op: str, x: Node, y: Node) -> Node:
+        return self._powers.exactly(functools.partial(self._build.apply, op), x, y)
 
     def _refuse(self, node: ast.expr | ast.stmt | ast.keyword, problem: str, hint: str) -> RecipeError:
         return RecipeError(self._source.position(node), problem, hint)
@@ -142,7 +155,7 @@ class _Parser:
                 return build.apply(self._operator(expression.op, expression), *args)
             case ast.Compare():
                 ops = [self._operator(op, expression) for op in expression.ops]
-                return functools.reduce(functools.partial(build.apply, "both"), map(build.apply, ops, args, args[1:]))
+                return functools.reduce(functools.partial(build.apply, "both"), map(self._compare, ops, args, args[1:]))
             case ast.Subscript():
                 return build.read(self._table(expression), args)
         assert isinstance(expression, ast.Call)
@@ -158,7 +171,7 @@ class _Parser:
             case "join":
                 return build.join(args, self._group(call))
             case "cast":
-                return build.cast(args[0], self._dtype(call.args[1]))
+                return self._cast(args[0], self._dtype(call.args[1]))
             case "row" | "col":
                 return build.coordinate(args[0], "m" if name == "row" else "n")
             case "clamp":
@@ -229,7 +242,7 @@ class _Parser:
         spelling = self._source.spelling(expression).strip("'\"")
         if dtype := find_dtype(spelling):
             return dtype
-        raise self._refuse(expression, f"unknown dtype {quote(spelling)}", suggest(spelling, DTYPES))
+        raise self._refuse(expression, f"unknown dtype {quote(spelling)}", dtype_hint(spelling))
 
     def _table(self, subscript: ast.Subscript) -> Input:
         name = subscript.value.id if isinstance(subscript.value, ast.Name) else self._source.spelling(subscript.value)

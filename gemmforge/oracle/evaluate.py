@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..dtypes import Dtype
 from ..epilogue import ir
+from ..epilogue.fold import to_f32
 from . import maths
 from .formats import round_to
 from .problem import ProductPart, ReferenceCall
@@ -42,6 +43,10 @@ class Arithmetic(ABC, Generic[Value]):
     @abstractmethod
     def cast(self, x: Value, dtype: Dtype) -> Value: ...
 
+    @abstractmethod
+    def deciding(self, node: ir.Node, x: Value, args: Sequence[Value]) -> Value:
+        """The value `x` of a node, as it must be where its last bit decides a result."""
+
 
 class Float64(Arithmetic[Tensor]):
     def given(self, x: Tensor) -> Tensor:
@@ -69,16 +74,22 @@ class Float64(Arithmetic[Tensor]):
     def cast(self, x: Tensor, dtype: Dtype) -> Tensor:
         return round_to(x, dtype)
 
+    def deciding(self, node: ir.Node, x: Tensor, args: Sequence[Tensor]) -> Tensor:
+        return x.float().double()
+
 
 def evaluate(call: ReferenceCall, part: ProductPart, acc: Value, arithmetic: Arithmetic[Value]) -> dict[str, Value]:
     """Each output's value in this part, rounded to its dtype."""
     results = call.recipe.program.results
     nodes = ir.in_order(results.values())
     uses = Counter([*results.values(), *(arg for node in nodes for arg in node.args)])
+    deciding = call.recipe.deciding_values()
     values: dict[ir.Node, Value] = {}
     for node in nodes:
         args = [values[arg] for arg in node.args]
         values[node] = acc if isinstance(node, ir.Acc) else _node(node, args, call, part, arithmetic)
+        if node in deciding:
+            values[node] = arithmetic.deciding(node, values[node], args)
         for arg in node.args:
             uses[arg] -= 1
             if not uses[arg]:
@@ -92,7 +103,8 @@ def _node(
     rows, cols = call.counts(node.shape, part)
     match node:
         case ir.Constant():
-            return arithmetic.given(torch.full((1, 1), node.value, dtype=KIND_TYPES[node.kind], device=call.device))
+            number = to_f32(node.value) if node.kind == "float" else node.value
+            return arithmetic.given(torch.full((1, 1), number, dtype=KIND_TYPES[node.kind], device=call.device))
         case ir.Read():
             data = call.input(node.input, part)
             return arithmetic.lookup(data, args) if node.input.table else arithmetic.given(data)

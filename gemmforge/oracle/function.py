@@ -9,7 +9,7 @@ from torch import Tensor
 from ..recipe.model import Recipe
 from ..recipe.signature import signature_of
 from ..runtime.bits import bits_of
-from ..runtime.overlap import check_overlap
+from ..runtime.overlap import check_memory, check_overlap
 from .evaluate import KIND_TYPES, Float64, evaluate
 from .formats import encode
 from .problem import ReferenceCall
@@ -24,6 +24,8 @@ def reference_function(recipe: Recipe) -> Callable[..., Any]:
         values, out = signature.bind(args, kwargs)
         given = signature.given_outputs(out)
         sizes = signature.check(values, given)
+        if not values[0].is_meta:
+            check_memory(signature, [value for value in (*values, *given) if isinstance(value, Tensor)])
         check_overlap(signature, values, given)
         call = ReferenceCall(
             recipe, {argument.name: value for argument, value in zip(signature.arguments, values, strict=True)}

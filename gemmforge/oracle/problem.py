@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..epilogue.fold import to_f32
 from ..epilogue.ir import Extent, Input, Shape, in_order
 from ..recipe.model import Output, Recipe, Size
 from .formats import decode
@@ -106,7 +107,7 @@ class ReferenceCall:
         """A table as it is; anything else with two dimensions, of which those that broadcast have length 1."""
         given = self.arguments[source.name]
         if source.dtype is None:
-            return torch.full((1, 1), float(given), dtype=torch.float64, device=self.device)
+            return torch.full((1, 1), to_f32(float(given)), dtype=torch.float64, device=self.device)
         given = given[part.expert] if source.per_expert else given
         if source.table:
             return decode(given, source.dtype)

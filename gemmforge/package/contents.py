@@ -51,7 +51,7 @@ def by_recipe(kernels: Sequence[Built]) -> list[tuple[Recipe, list[Built]]]:
 
 
 def _add_recipe(files: dict[str, bytes], recipe: Recipe, builts: list[Built]) -> dict[str, Any]:
-    text, checked = f"recipes/{recipe.name}.yaml" if recipe.text else None, f"recipes/{recipe.name}.json"
+    text, checked = f"recipes/{recipe.stem}.yaml" if recipe.text else None, f"recipes/{recipe.stem}.json"
     if text:  # a recipe made from a program has no YAML
         files[text] = recipe.text.encode()
     files[checked] = _json(serial.to_json(recipe))
@@ -68,7 +68,7 @@ def _add_kernel(files: dict[str, bytes], built: Built) -> dict[str, Any]:
     binary = binary_of(built)
     launch = _json(encode(binary.launch))
     mark = sha256(built.sha256.encode() + launch)[:8]  # plans that differ in a minor field share a label
-    stem = f"kernels/{built.recipe.name}/{binary.target}-{binary.backend}-{built.plan.label}-{mark}"
+    stem = f"kernels/{built.recipe.stem}/{binary.target}-{binary.backend}-{built.plan.label}-{mark}"
     paths = {"binary": stem + built.binary.suffix, "source": f"{stem}.py", "launch": f"{stem}.json"}
     files.update({paths["binary"]: binary.read(), paths["source"]: built.source.read_bytes(), paths["launch"]: launch})
     return paths | {
@@ -78,6 +78,7 @@ def _add_kernel(files: dict[str, bytes], built: Built) -> dict[str, Any]:
         "stages": built.plan.stages,
         "evidence": binary.evidence,
         "untried": binary.untried,
+        "driver": binary.driver,
         "tuned": encode(binary.tuned),
         "sha256": built.sha256,
         "launch_sha256": sha256(launch),

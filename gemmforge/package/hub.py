@@ -1,5 +1,7 @@
 """Writes the folder that Hugging Face `kernels` loads: build/VARIANT/, with one variant for each vendor."""
 
+import base64
+import hashlib
 import json
 import shutil
 import tempfile
@@ -14,20 +16,29 @@ from ..build.store import Built
 from ..targets import Target
 from .contents import package_files
 from .names import PackageError, check_name, check_version
+from .project import NO_PROJECT, Project
 
 _BACKENDS = {"nvidia": "cuda", "amd": "rocm"}
 
 
-def write_hub_folder(name: str, version: str, kernels: Sequence[Built], out: Path) -> Path:
-    """Replaces OUT/hub/NAME/build as a whole, and leaves the rest of that folder, such as a README or .git, alone."""
+def check_hub_name(name: str) -> None:
     check_name(name)
+    if len(name) < 2:
+        raise PackageError("the Hugging Face layout needs a name of at least two characters")
+
+
+def write_hub_folder(
+    name: str, version: str, kernels: Sequence[Built], out: Path, project: Project = NO_PROJECT
+) -> Path:
+    """Replaces OUT/hub/NAME/build as a whole, and leaves the rest of that folder, such as a README or .git, alone."""
+    check_hub_name(name)
     version = check_version(version)
-    if len(name) < 2 or not kernels:
-        raise PackageError("the Hugging Face layout needs a name of at least two characters, and a kernel")
+    if not kernels:
+        raise PackageError("there are no kernels to pack")
     files = {}
     for vendor, backend in _BACKENDS.items():
         if own := [built for built in kernels if built.plan.target.vendor == vendor]:
-            variant = _variant(name, version, backend, own)
+            variant = _variant(name, version, backend, own, project)
             files.update({f"torch-{backend}/{path}": data for path, data in variant.items()})
     folder = out.absolute() / "hub" / name
     folder.mkdir(parents=True, exist_ok=True)
@@ -42,24 +53,28 @@ def write_hub_folder(name: str, version: str, kernels: Sequence[Built], out: Pat
     return folder
 
 
-def _variant(name: str, version: str, backend: str, kernels: list[Built]) -> dict[str, bytes]:
+def _variant(name: str, version: str, backend: str, kernels: list[Built], project: Project) -> dict[str, bytes]:
     # `kernels` loads several builds of one name side by side, and tells them apart by id.
     contents = {path: sha256(data) for path, data in package_files(name, version, name, kernels).items()}
     unique = f"_{name.lower()}_{backend}_{digest(contents)[:12]}"
+    files = package_files(name, version, unique, kernels)
+    hashes = {path: base64.b64encode(hashlib.sha256(data).digest()).decode() for path, data in files.items()}
+    licence = project.get("License-Expression", "License") or ""
     metadata = {
         "name": name.lower().replace("_", "-"),
         "id": unique,
         "version": Version(version).major,
-        "license": "unknown",  # the recipes' author decides it
+        "license": licence if len(licence.splitlines()) == 1 else "unknown",
         "backend": {"type": backend, "archs": sorted({_architecture(built.plan.target) for built in kernels})},
         "python-depends": [],
+        "digest": {"algorithm": "sha256", "files": hashes},
     }
-    return package_files(name, version, unique, kernels) | {"metadata.json": json.dumps(metadata, indent=2).encode()}
+    return files | {"metadata.json": json.dumps(metadata, indent=2).encode()}
 
 
 def _architecture(target: Target) -> str:
-    """As `kernels` spells it: "9.0a", "8.6" or "gfx942"."""
+    """As `kernels` spells it: "9.0a" or "gfx942". Without the "a", "8.0" would promise 8.6 and 8.9 too."""
     if target.vendor == "amd":
         return target.name
     digits = target.name.removeprefix("sm_").removesuffix("a")
-    return f"{digits[:-1]}.{digits[-1]}{'a' * target.name.endswith('a')}"
+    return f"{digits[:-1]}.{digits[-1]}a"

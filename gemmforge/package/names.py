@@ -8,9 +8,16 @@ from packaging.version import InvalidVersion, Version
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*")
 _LONGEST = 100
-# Packages that the wheel would hide, and what `torch.ops` holds already.
+# pip would take the wheel for one of these, in any letter case: PyTorch, what it needs, and pip's own.
+_DISTRIBUTIONS = re.compile(
+    r"torch(gen|vision|audio)?|functorch|(pytorch_)?triton(_rocm)?|numpy|sympy|mpmath|networkx|jinja2|markupsafe|filelock"
+    r"|fsspec|typing_extensions|cuda(_bindings|_pathfinder|_python|_toolkit)?|nvidia(_(cu|nccl|nv)\w+)?"
+    r"|pip|setuptools|pkg_resources|wheel|packaging|gemmforge(_kernels)?",
+    re.IGNORECASE,
+)
+# What `torch.ops` holds already.
 _TAKEN = (
-    *("torch", "torchgen", "functorch", "triton", "numpy", "gemmforge", "Ellipsis", "NoneType"),
+    *("Ellipsis", "NoneType"),
     *("aten", "prim", "prims", "quantized", "inductor", "higher_order", "profiler", "c10d"),
     *("load_library", "loaded_libraries", "import_module"),
 )
@@ -28,8 +35,8 @@ def check_name(name: str) -> None:
             f"{name!r} cannot name a package. Use up to {_LONGEST} ASCII letters and digits, with single underscores "
             f"between them, and start with a letter: {example}"
         )
-    if keyword.iskeyword(name) or name in sys.stdlib_module_names or name in _TAKEN:
-        raise PackageError(f"{name!r} is taken by Python or PyTorch. Choose another name, such as {name}_kernels")
+    if keyword.iskeyword(name) or name in sys.stdlib_module_names or name in _TAKEN or _DISTRIBUTIONS.fullmatch(name):
+        raise PackageError(f"{name!r} is taken by Python, pip or PyTorch. Choose another name, such as my_{name}")
 
 
 def check_version(version: str) -> str:

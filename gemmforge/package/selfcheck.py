@@ -15,8 +15,10 @@ import torch
 from ..recipe import serial
 from ..runtime import gpu
 from ..runtime.codec import decode
+from ..runtime.device import Device
 from ..runtime.manifest import function_of, read_manifest
 from ..runtime.signature import Signature
+from ..targets import dotted
 from ..verify import Checker
 
 Entry = Mapping[str, Any]
@@ -57,14 +59,14 @@ def check_on(where: torch.device, folder: Path, recipes: Sequence[Entry]) -> int
         print(f"No kernel was checked: there is none for {device.target}, only for {', '.join(sorted(targets))}.")
         return 1
     outcomes: Counter[bool] = Counter()
-    for passed in (passed for recipe in recipes for passed in _check_recipe(where, device.target, folder, recipe)):
+    for passed in (passed for recipe in recipes for passed in _check_recipe(where, device, folder, recipe)):
         outcomes[passed] += 1
         if not passed and not _still_works(where):
             print("That fault left the GPU unusable in this process. Name the remaining recipes to check them.")
             break
     left = targets[device.target] - outcomes.total()
     print(f"\n{outcomes[True]} passed, {outcomes[False]} failed" + (f", {left} not checked" if left else ""))
-    return 1 if outcomes[False] else 0
+    return 1 if outcomes[False] or not outcomes[True] else 0
 
 
 def _print_recipe(recipe: Entry) -> None:
@@ -72,22 +74,29 @@ def _print_recipe(recipe: Entry) -> None:
     print(f"\n{signature.name}{signature.for_inspect()} -> {', '.join(output.name for output in signature.outputs)}")
     for kernel in recipe["kernels"]:
         tuned = sorted({box["gpu"] for box in kernel["tuned"]})
-        print(
-            f"  {_describe(kernel)}  {kernel['evidence']}" + (f", tuned for {', '.join(tuned)}" if any(tuned) else "")
-        )
+        facts = [kernel["evidence"], *[f"tuned for {', '.join(tuned)}"] * any(tuned)]
+        facts += [f"needs CUDA {dotted(kernel['driver'])}"] if kernel.get("driver") else []
+        print(f"  {_describe(kernel)}  {', '.join(facts)}")
 
 
-def _check_recipe(where: torch.device, target: str, folder: Path, recipe: Entry) -> Iterator[bool]:
+def _check_recipe(where: torch.device, device: Device, folder: Path, recipe: Entry) -> Iterator[bool]:
+    """Whether each kernel that can be checked passes."""
     checker = Checker(serial.from_json(json.loads((folder / recipe["checked"]).read_bytes())), where)
     for kernel in recipe["kernels"]:
-        if kernel["target"] != target:
+        if kernel["target"] != device.target:
             continue
         # The name comes first, so that a kernel that hangs is the last one named.
         print(f"{recipe['name']:<24} {_describe(kernel)}  ", end="", flush=True)
         try:
             function = function_of(folder, {**recipe, "kernels": [kernel]})
             binary = dataclasses.replace(function.binaries[0], untried=False)
+            if refusal := device.refusal(binary):
+                print(f"not checked: {refusal}", flush=True)
+                continue
             verdict = checker.check(function.pinned(binary), binary.launch, "quick", stages=kernel["stages"])
+            if verdict.unchecked and not verdict.failures:
+                print(verdict.complaint, flush=True)
+                continue
             problem = "" if verdict.ok else str(verdict)
         except Exception as error:
             problem = "\n".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])

@@ -13,43 +13,51 @@ from ..build.store import Built
 from ..files import write_atomically
 from .contents import by_recipe, package_files
 from .names import check_name, check_version
+from .project import NO_PROJECT, Project
 
 # A wheel holds no code for the host's CPU, but its runtime finds the GPU's driver only on Linux.
 _PLATFORMS = ("manylinux2014_aarch64", "manylinux2014_x86_64")
 _EARLIEST_ZIP_TIME = (1980, 1, 1, 0, 0, 0)
 _UNIX = 3
+_CLASSIFIERS = ("Environment :: GPU", "Operating System :: POSIX :: Linux", "Typing :: Typed")
 
 
-def write_wheel(name: str, version: str, kernels: Sequence[Built], out: Path) -> Path:
+def write_wheel(name: str, version: str, kernels: Sequence[Built], out: Path, project: Project = NO_PROJECT) -> Path:
     check_name(name)
     version = check_version(version)
     files = {f"{name}/{path}": data for path, data in package_files(name, version, name, kernels).items()}
-    info = f"{name}-{version}.dist-info"
-    files[f"{info}/METADATA"] = _metadata(name, version, kernels).encode()
+    stem = f"{name.lower()}-{version}"  # the normal form, which PyPI insists on
+    info = f"{stem}.dist-info"
+    files.update({f"{info}/licenses/{path}": data for path, data in project.licence_files.items()})
+    files[f"{info}/METADATA"] = _metadata(name, version, kernels, project).encode()
     files[f"{info}/WHEEL"] = _wheel_file().encode()
     files[f"{info}/RECORD"] = _record(files, f"{info}/RECORD").encode()
-    path = out.absolute() / "wheels" / f"{name}-{version}-py3-none-{'.'.join(_PLATFORMS)}.whl"
+    path = out.absolute() / "wheels" / f"{stem}-py3-none-{'.'.join(_PLATFORMS)}.whl"
     write_atomically(path, _zip(files))
     return path
 
 
-def _metadata(name: str, version: str, kernels: Sequence[Built]) -> str:
+def _metadata(name: str, version: str, kernels: Sequence[Built], project: Project) -> str:
     targets = sorted({built.plan.target.name for built in kernels})
-    fields = [
-        "Metadata-Version: 2.1",
-        f"Name: {name}",
-        f"Version: {version}",
-        f"Summary: Fused GEMM kernels for {', '.join(targets)}",
-        "Requires-Python: >=3.11",
-        "Requires-Dist: torch>=2.11",
-        "Classifier: Environment :: GPU",
-        "Classifier: Operating System :: POSIX :: Linux",
-        "Classifier: Typing :: Typed",
-        "Description-Content-Type: text/plain",
+    defaults = {
+        "Metadata-Version": "2.1",
+        "Name": name,
+        "Version": version,
+        "Summary": f"Fused GEMM kernels for {', '.join(targets)}",
+        "Description-Content-Type": "text/plain",
+    }
+    headers = [
+        *((key, project.get(key) or value) for key, value in defaults.items()),
+        *((key, value) for key, value in project.headers if key not in defaults),
+        ("Requires-Python", ">=3.11"),
+        ("Requires-Dist", "torch>=2.11"),
+        *(("Classifier", value) for value in _CLASSIFIERS),
     ]
+    # Indented, a further line continues its header, and cannot start another.
+    fields = [f"{key}: " + "\n        ".join(line.strip() for line in value.splitlines()) for key, value in headers]
     recipes = [f"{recipe.name}: {' '.join(recipe.doc.split())}".removesuffix(": ") for recipe, _ in by_recipe(kernels)]
     usage = f"Run `python -m {name}` to list the kernels and check them on the local GPU."
-    return "\n".join([*fields, "", usage, "", *recipes, ""])
+    return "\n".join([*fields, "", project.readme or "\n".join([usage, "", *recipes, ""])])
 
 
 def _wheel_file() -> str:

@@ -34,6 +34,26 @@ def fallback_chains(recipe: Recipe, target: Target, backend: Backend) -> list[tu
     return [(*plans, *_last_resorts(recipe, plans[-1])) for plans in distinct.values()]
 
 
+def notes(recipe: Recipe, target: Target, backend: Backend) -> list[str]:
+    """Says so where the epilogue's length, and nothing else, costs the recipe its large tiles."""
+    defaults = [list(shapes) for shapes in planner_of(target, backend).default_shapes(recipe, target)]
+    largest = next(_fitted(recipe, sorted(chain(*defaults), key=_area, reverse=True)), None)
+    if largest is None or any(_compact(recipe, [largest])):
+        return []
+    kept = max((plans[0] for plans in fallback_chains(recipe, target, backend)), key=_area)
+    if 2 * _area(kept) > _area(largest):
+        return []
+    return [
+        f"{recipe.name} will be slow at large M on {target} with {backend}: its epilogue is too long to unroll over "
+        f"{largest.tile_m} x {largest.tile_n} tiles, so the largest is {kept.tile_m} x {kept.tile_n}. "
+        "Shorten it; sin, cos and ** are the longest operations."
+    ]
+
+
+def _area(plan: Plan) -> int:
+    return plan.tile_m * plan.tile_n
+
+
 def require(recipe: Recipe, target: Target, backend: Backend) -> None:
     """Raises Unsupported where `fallback_chains` would, at a fraction of its cost."""
     if not any(_fitted(recipe, planner_of(target, backend).all_shapes(recipe, target))):
@@ -123,36 +143,34 @@ def _last_resorts(recipe: Recipe, plan: Plan) -> list[Plan]:
 
 
 def _refusal(recipe: Recipe, target: Target, backend: Backend) -> Unsupported:
-    """Blames the first group that no tile holds, together with those before it."""
+    """Blames a group that no tile holds alone, or else the second of two whose sizes are not powers of two."""
     program = lower(recipe, target)
     shapes = list(planner_of(target, backend).all_shapes(recipe, target))
     widest = (max(shape.tile_m for shape in shapes if not shape.swap_ab), 256 // program.parts)
-    odd_before = False
-    for domain, node in program.origins.items():
-        for axis, span in enumerate(domain):
-            odd = span.numerator.bit_count() > 1
-            if span <= widest[axis] and not (odd and (backend == "gluon" or odd_before or target.family != "wgmma")):
-                odd_before |= odd
-                continue
-            group = _group_behind(recipe, node, axis)
-            covered = f"{span * program.parts} columns" if axis else f"{span} rows"
-            problem = f"no {backend} tile for {target} holds groups that span {covered} of the product"
-            if group is None:
-                return Unsupported(node.position, problem, "Use a smaller group.")
-            legal = [s for s in _GROUP_SIZES if s.bit_count() == 1 and span * s / group.size <= widest[axis]]
-            hint = (
-                f"The nearest size is {min(legal, key=lambda s: abs(s - group.size))}."
-                if legal
-                else "Use fewer levels of groups."
-            )
-            if odd and backend == "gluon" and span <= widest[axis] and "cutedsl" in target.backends:
-                hint += " Gluon serves powers of two only; cutedsl serves more."
-            return Unsupported(recipe.position(f"groups.{group.name}.size"), problem, hint)
-    return Unsupported(
-        recipe.position("epilogue"),
-        f"no {backend} tile for {target} holds this epilogue's groups together",
-        "Use smaller groups, or sizes that are powers of two.",
-    )
+    sides = ({shape.tile_m for shape in shapes}, {shape.tile_n // program.parts for shape in shapes})
+    spans = [(axis, span, node) for domain, node in program.origins.items() for axis, span in enumerate(domain)]
+    too_wide = [(axis, span, node) for axis, span, node in spans if span > widest[axis]]
+    odd = [(axis, span, node) for axis, span, node in spans if span.numerator.bit_count() > 1]
+    unheld = [(axis, span, node) for axis, span, node in odd if all(side % span for side in sides[axis])]
+    culprits = too_wide or unheld or [each for each in odd if each[:2] != odd[0][:2]] or odd
+    if not culprits:
+        return Unsupported(
+            recipe.position("epilogue"),
+            f"no {backend} tile for {target} holds this epilogue's groups together",
+            "Use smaller groups, or sizes that are powers of two.",
+        )
+    axis, span, node = culprits[0]
+    group = _group_behind(recipe, node, axis)
+    covered = f"{span * program.parts} columns" if axis else f"{span} rows"
+    problem = f"no {backend} tile for {target} holds groups that span {covered} of the product"
+    if group is None:
+        return Unsupported(node.position, problem, "Use a smaller group.")
+    legal = [size for size in _GROUP_SIZES if size.bit_count() == 1 and span * size / group.size <= widest[axis]]
+    nearest = min(legal, key=lambda size: abs(size - group.size), default=None)
+    hint = f"The nearest size is {nearest}." if nearest else "Use fewer levels of groups."
+    if not too_wide and backend == "gluon" and "cutedsl" in target.backends:
+        hint += " Gluon serves powers of two only; cutedsl serves more."
+    return Unsupported(recipe.position(f"groups.{group.name}.size"), problem, hint)
 
 
 def _group_behind(recipe: Recipe, node: object, axis: int) -> Group | None:

@@ -84,6 +84,11 @@ def file_stem(gpu: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", gpu.lower()).strip("-")
 
 
+def tables_in(folder: Path) -> list[tuple[Path, Mapping[str, Any]]]:
+    """Hidden files are other programs', such as the `._` files of macOS."""
+    return [(path, _read(path)) for path in sorted(folder.glob("[!.]*.json"))]
+
+
 def read_tuning(recipe: Recipe, target: Target, admit: Callable[[Recipe, Plan], None] | None = None) -> Tuning:
     """A recipe's entries for every GPU model of a target. `admit` raises RecipeError for a plan that cannot be used.
 
@@ -93,8 +98,7 @@ def read_tuning(recipe: Recipe, target: Target, admit: Callable[[Recipe, Plan], 
         return Tuning((), ())
     entries: list[Entry] = []
     notes: list[str] = []
-    for path in sorted(table_folder(recipe).glob("*.json")):
-        table = _read(path)
+    for path, table in tables_in(recipe.tuning_folder):
         named = [raw for raw in table["entries"] if raw["recipe"] == recipe.name]
         if not named or find_target(table["target"]) != target:
             continue

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,10 +15,15 @@ from .model import Recipe
 StrPath = str | os.PathLike[str]
 
 _SUFFIXES = (".yaml", ".yml")
+_SAVE_IT = "Save it to a file, and pass that path."
 
 
 def load_recipes(path: StrPath) -> list[Recipe]:
     """The recipes of one file: several where it has a `matrix`. Their tuning tables are in `tuning/` beside it."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"a recipe is given by the path of its YAML file, not as a {type(path).__name__}. {_SAVE_IT}")
+    if isinstance(path, str) and re.search(r"\n|^\s*\{|\w: ", path) and not os.path.exists(path):
+        raise RecipeError(Position("<text>"), "a recipe is given by the path of its YAML file, not as text", _SAVE_IT)
     return recipes_from_text(_read_text(Path(path)), os.fspath(path), Path(path).parent / "tuning")
 
 

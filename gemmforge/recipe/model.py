@@ -1,18 +1,22 @@
 """A checked recipe: what a kernel computes. How it does so is a `Plan`."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from ..dtypes import Dtype
-from ..epilogue.ir import Group, Input, Program
+from ..epilogue.deciding import deciding_values
+from ..epilogue.ir import Group, Input, Node, Program
 from ..errors import Position
 from ..targets import Backend, Target
 
 Layout = Literal["nn", "nt", "tn", "tt"]
 Problem = Literal["dense", "batched", "ragged_m", "ragged_k"]
 Transform = Literal["none", "inter_warp", "intra_warp", "ldmatrix"]
+
+_LONGEST_STEM = 250  # in bytes, which leaves room for a suffix
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,17 @@ class Recipe:
         while key not in self.positions:
             key = key.rpartition(".")[0]
         return self.positions[key]
+
+    @property
+    def stem(self) -> str:
+        """Its name in files and folders, which may have 255 bytes."""
+        encoded = self.name.encode()
+        if len(encoded) <= _LONGEST_STEM:
+            return self.name
+        return f"{encoded[:64].decode(errors='ignore')}-{hashlib.sha256(encoded).hexdigest()[:16]}"
+
+    def deciding_values(self) -> set[Node]:
+        return deciding_values((self.program.results[output.name], output.dtype) for output in self.outputs)
 
     @property
     def a_k_major(self) -> bool:

@@ -15,7 +15,8 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema, ErrorDetails, core_schema
 
-from ..errors import RecipeError, quote, suggest
+from ..errors import RecipeError, quote
+from ..words import key_hint
 from . import spellings as s
 from .spellings import Complaint
 from .tree import NOTHING, Text, Tree, find, plain, refuse
@@ -23,7 +24,7 @@ from .tree import NOTHING, Text, Tree, find, plain, refuse
 
 class UnknownKey(Complaint):
     def __init__(self, key: str, choices: list[str]) -> None:
-        hint = "Put a space after the colon." if ":" in key else suggest(key, choices)
+        hint = "Put a space after the colon." if ":" in key else key_hint(key, choices)
         super().__init__(f"unknown key {quote(key)}", hint)
         self.key = key
 

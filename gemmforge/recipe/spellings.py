@@ -14,6 +14,7 @@ from ..dtypes import DTYPES, Dtype, find_dtype
 from ..epilogue.shapes import MAX_GROUP
 from ..errors import quote, suggest
 from ..targets import BACKENDS, TARGETS, Target, find_target
+from ..words import dtype_hint, target_hint
 
 KeyPath = Sequence[str | int]
 
@@ -78,10 +79,10 @@ def _any_case(spellings: Iterable[str], prefix: str = "") -> dict[str, Any]:
     return {"type": "string", "pattern": f"^{optional}({'|'.join(map(both_cases, spellings))})$"}
 
 
-def _unknown(noun: str, text: str, choices: Iterable[str]) -> Complaint:
+def _unknown(noun: str, text: str, choices: Iterable[str], hint: str = "") -> Complaint:
     if not text.strip():
         return Complaint(f"the {noun} is missing", suggest("", choices))
-    return Complaint(f"unknown {noun} {quote(text)}", suggest(text, choices))
+    return Complaint(f"unknown {noun} {quote(text)}", hint or suggest(text, choices))
 
 
 def _choice(noun: str, usual: Iterable[str], others: Mapping[str, str] | None = None) -> Spelled:
@@ -108,17 +109,13 @@ def _dtype(text: str) -> Dtype:
         return dtype
     if text.strip().lower() in ("fp8", "f8", "float8"):
         raise Complaint(f"{quote(text)} could be either fp8 format", "Write e4m3 or e5m2.")
-    spelling = text.lower().removeprefix("torch.")
-    near = suggest(spelling, _DTYPE_SPELLINGS)
-    if near.startswith("Did"):
-        raise Complaint(f"unknown dtype {quote(text)}", near)
-    raise _unknown("dtype", text, DTYPES)
+    raise _unknown("dtype", text, DTYPES, dtype_hint(text))
 
 
 def _target(text: str) -> Target:
     if target := find_target(text):
         return target
-    raise _unknown("target", text, TARGETS)
+    raise _unknown("target", text, TARGETS, target_hint(text))
 
 
 def _integer(text: str) -> int:

@@ -43,6 +43,7 @@ class Binary:
     evidence: str = "compiled"
     label: str = ""  # for messages
     untried: bool = False  # neither it nor this project's tests have run on its target, so the first launch warns
+    driver: int = 0  # the oldest that loads it, as `cuDriverGetVersion` counts; 0 is any
 
     def read(self) -> bytes:
         return self.image() if callable(self.image) else self.image

@@ -8,18 +8,16 @@ from typing import Any
 
 import torch
 
+from ..targets import TARGETS, dotted
 from .binary import Binary
-from .device import Call
-from .driver import DriverDevice, DriverError, DriverLaunch, address_of
+from .device import Call, DriverError
+from .driver import DriverDevice, DriverLaunch, address_of
 from .launch import Launch, Parameter
 
 LIBRARY = "libcuda.so.1"
 
-_OLDEST_DRIVER = 12000
-_OLDEST_DRIVER_BY_TARGET = {"sm_100a": 12080, "sm_120a": 12080, "sm_103a": 12090, "sm_110a": 13000}
 _FIRST_DRIVER_TO_CAPTURE_PDL = 12030
 _LAST_DRIVER_WITH_SMALL_MAP_FAULT = 13010
-_IMAGE_ERRORS = (200, 209, 300)  # INVALID_IMAGE, NO_BINARY_FOR_GPU, INVALID_SOURCE
 _INVALID_CLUSTER_SIZE = 912
 
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
@@ -60,6 +58,8 @@ def _config(launch: Launch, ctas: int, attributes: dict[int, tuple[int, ...]]) -
 
 
 class CudaDevice(DriverDevice):
+    image_errors = (200, 209, 300)  # INVALID_IMAGE, NO_BINARY_FOR_GPU, INVALID_SOURCE
+
     def __init__(self, index: int) -> None:
         try:
             library = ctypes.CDLL(LIBRARY)
@@ -71,14 +71,20 @@ class CudaDevice(DriverDevice):
         version = c_int()
         self.call("cuDriverGetVersion", byref(version))
         self.version = version.value
-        self.driver = f"a driver for CUDA {_dotted(self.version)}"
-        needed = _OLDEST_DRIVER_BY_TARGET.get(self.target, _OLDEST_DRIVER)
+        self.driver = f"a driver for CUDA {dotted(self.version)}"
+        needed = TARGETS[self.target].oldest_driver if self.target in TARGETS else 0
         if self.version < needed:
             raise DriverError(
-                f"the NVIDIA driver supports CUDA {_dotted(self.version)}, but kernels for {self.target} "
-                f"need CUDA {_dotted(needed)} or later. Update the driver."
+                f"the NVIDIA driver supports CUDA {dotted(self.version)}, but kernels for {self.target} "
+                f"need CUDA {dotted(needed)} or later. Update the driver."
             )
         self.call("cuInit", 0)
+
+    def refusal(self, binary: Binary) -> str:
+        if binary.driver > self.version:
+            needs = f"{binary.label} needs CUDA {dotted(binary.driver)} or later"
+            return f"the NVIDIA driver supports CUDA {dotted(self.version)}, but {needs}. Update the driver."
+        return super().refusal(binary)
 
     @contextlib.contextmanager
     def _current(self) -> Iterator[None]:
@@ -125,8 +131,8 @@ class CudaDevice(DriverDevice):
         self.library.cuGetErrorName(status, byref(name))
         self.library.cuGetErrorString(status, byref(meaning))
         text = f"{(name.value or b'error').decode()} ({status}), {(meaning.value or b'unknown').decode()}"
-        if status in _IMAGE_ERRORS:
-            text += f". The driver supports CUDA {_dotted(self.version)}, which may be older than the compiler needs."
+        if status in self.image_errors:
+            text += f". The driver supports CUDA {dotted(self.version)}, which may be older than the compiler needs."
         return text
 
 
@@ -205,7 +211,3 @@ def _map_mover(device: CudaDevice, tensor_map: c_void_p, flags: c_uint64 | None)
             flags.value &= _SMALL_MAP_MASK
 
     return move
-
-
-def _dotted(version: int) -> str:
-    return f"{version // 1000}.{version % 1000 // 10}"

@@ -6,12 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from ..targets import TARGETS
 from .binary import Binary
 from .dispatch import Geometry, Work
 from .launch import Parameter
 
 if TYPE_CHECKING:
     import torch
+
+
+class DriverError(RuntimeError):
+    """The GPU's driver refused a request."""
 
 
 @dataclass(frozen=True)
@@ -84,8 +89,30 @@ class Device(Protocol):
     def target(self) -> str:
         """Such as "sm_90a". Only binaries of this target are offered."""
 
+    def refusal(self, binary: Binary) -> str:
+        """Why the driver cannot load a binary of its target. Empty if it can."""
+
     def resident(self, binary: Binary, cluster: int) -> int:
         """The device's occupancy: how many clusters of this many CTAs are resident at once."""
 
     def launch(self, call: Call) -> Relaunch | None:
         """Runs the call, on the current stream if there are streams."""
+
+
+def usable_binaries(name: str, binaries: Sequence[Binary], device: Device) -> list[Binary]:
+    """Those of the device's target that its driver loads. Raises RuntimeError if there is none."""
+    own = [binary for binary in binaries if binary.target == device.target]
+    refusals = [device.refusal(binary) for binary in own]
+    if usable := [binary for binary, refusal in zip(own, refusals, strict=True) if not refusal]:
+        return usable
+    if own:
+        raise DriverError(f"{name}: no binary loads on {device.model}: {refusals[0]}")
+    if device.target not in TARGETS:
+        raise RuntimeError(
+            f"{name}: {device.model} is {device.target}, which is not supported. Kernels run on {', '.join(TARGETS)}."
+        )
+    held = ", ".join(sorted({binary.target for binary in binaries}))
+    raise RuntimeError(
+        f"{name}: no binary for {device.model}, which is {device.target}; "
+        f"there are binaries for {held}. Build it with --target {device.target}."
+    )

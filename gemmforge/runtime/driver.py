@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from .binary import Binary
-from .device import Call
+from .device import Call, DriverError
 from .integers import round_up
 
 MAP_BYTES = 128  # a tensor map's size and alignment
@@ -26,8 +26,8 @@ _CELLS: dict[str, Any] = {
 _warned_targets: set[str] = set()
 
 
-class DriverError(RuntimeError):
-    """The GPU's driver refused a request."""
+class ImageError(DriverError):
+    """The driver cannot read a binary."""
 
 
 class DriverDevice(ABC):
@@ -35,6 +35,7 @@ class DriverDevice(ABC):
 
     target: str
     driver: str  # its version, for reports
+    image_errors: tuple[int, ...] = ()
 
     def __init__(self, index: int, library: ctypes.CDLL) -> None:
         self.index = index
@@ -45,6 +46,14 @@ class DriverDevice(ABC):
         self._kernels: weakref.WeakKeyDictionary[Binary, ctypes.c_void_p] = weakref.WeakKeyDictionary()
         self._images: list[bytes] = []  # a driver that loads lazily may read them later
         self._resident: dict[tuple[int | None, int], int] = {}
+
+    def refusal(self, binary: Binary) -> str:
+        try:
+            self.kernel(binary)
+        except ImageError as error:
+            warnings.warn(f"A binary is left out: {error}", stacklevel=8)
+            return str(error)
+        return ""
 
     def resident(self, binary: Binary, cluster: int) -> int:
         key = (self.kernel(binary).value, cluster)
@@ -82,7 +91,8 @@ class DriverDevice(ABC):
 
     def error(self, name: str, status: int, about: str = "") -> DriverError:
         subject = f" for {about}" if about else ""
-        return DriverError(f"{name} failed{subject} on {self.model}: {self._explain(status)}")
+        kind = ImageError if status in self.image_errors else DriverError
+        return kind(f"{name} failed{subject} on {self.model}: {self._explain(status)}")
 
     def _current(self) -> contextlib.AbstractContextManager[Any]:
         return torch.cuda.device(self.index)

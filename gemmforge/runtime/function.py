@@ -10,18 +10,18 @@ from operator import itemgetter
 from typing import Any
 
 import torch
-from torch._C import _len_torch_dispatch_stack, is_grad_enabled
+from torch._C import _are_functorch_transforms_active, _len_torch_dispatch_stack, is_grad_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from . import gpu
 from .autograd import NoBackward, needs_gradient, refuse_backward
 from .binary import Binary, Choice, choose, of_one_backend
-from .device import Call, Device
+from .device import Call, Device, usable_binaries
 from .dispatch import UNPINNED, Pins, Work
 from .integers import round_up
 from .operands import pack_operand, quantize_operand
-from .overlap import Overlaps
+from .overlap import Overlaps, check_memory
 from .repeat import Repeat, key_reader, make_repeat
 from .signature import Signature, Sizes
 from .views import LARGEST_EXTENT, CallViews, SlowPathWarning, regions_of
@@ -62,6 +62,7 @@ class Function:
         self._one_output = len(signature.outputs) == 1
         self._thread = _PerThread()
         self._choices: dict[Hashable, Choice] = {}
+        self._usable: dict[torch.device, list[Binary]] = {}
         self._warned: set[tuple[str, str]] = set()
 
     @property
@@ -95,13 +96,16 @@ class Function:
         """A plain [N, K] as the pre-tiled operand that this function takes."""
         return pack_operand(self.signature, "b", b)
 
-    def quantize_a(self, a: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def quantize_a(self, a: torch.Tensor, *, tensor_scale: bool = False) -> tuple[torch.Tensor, ...]:
         """Floats, in the layout of `a`, as this function's `a` and `a_scale`."""
-        return quantize_operand(self.signature, "a", a)
+        return quantize_operand(self.signature, "a", a, tensor_scale)
 
-    def quantize_b(self, b: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """Floats, in the layout of `b`, as this function's `b`, `b_scale` and, if it takes one, `b_zero`."""
-        return quantize_operand(self.signature, "b", b)
+    def quantize_b(self, b: torch.Tensor, *, tensor_scale: bool = False) -> tuple[torch.Tensor, ...]:
+        """Floats, in the layout of `b`, as this function's `b`, `b_scale` and, if it takes one, `b_zero`.
+
+        With `tensor_scale`, for nvfp4, the last result is one more scale, by which the recipe must multiply `acc`.
+        """
+        return quantize_operand(self.signature, "b", b, tensor_scale)
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if kwargs or len(args) != self._all_positional:
@@ -110,7 +114,8 @@ class Function:
 
     def run(self, values: tuple[Any, ...], out: Any = None, is_operator: bool = False) -> Any:
         """Takes the values in the signature's order. With `is_operator`, the caller handles tracing and autograd."""
-        if (is_dynamo_compiling() or _len_torch_dispatch_stack()) and self.operator and not is_operator:
+        traced = is_dynamo_compiling() or _len_torch_dispatch_stack() or _are_functorch_transforms_active()
+        if traced and self.operator and not is_operator:
             return self.operator(values, out)
         tensors, read_key = values, self._read_key
         numbers: Sequence[float] = ()
@@ -149,8 +154,8 @@ class Function:
             work = replace(work, m=round_up(work.m, _ROW_STEP))
         choice = self._choices.get((work, where))
         if choice is None:
-            device, binaries = self._open(where)
-            choice = choose(binaries, work, device.model, device.resident, self._pins)
+            device = self._open(where)
+            choice = choose(self._usable_on(device, where), work, device.model, device.resident, self._pins)
             _remember(self._choices, (work, where), choice)
         return choice
 
@@ -171,14 +176,12 @@ class Function:
         signature, where = self.signature, tensors[0].device
         if where.type == "meta":
             return () if has_out else signature.allocate(sizes, where)
-        device, _ = self._open(where)
+        device = self._open(where)
         work = self._work(sizes)
-        addresses = [tensor.data_ptr() for tensor in tensors]
-        if any(not address and tensor.numel() for address, tensor in zip(addresses, tensors, strict=True)):
-            raise ValueError(f"{signature.name}: a tensor has no memory behind it; it is fake, or was freed")
+        check_memory(signature, tensors)
         overlaps = Overlaps(signature, tensors) if has_out else None
         if overlaps:
-            overlaps.check(addresses)
+            overlaps.check([tensor.data_ptr() for tensor in tensors])
         allocated = () if has_out else signature.allocate(sizes, where)
         tensors += allocated
         if 0 in (work.m, work.n, work.e, tensors[-1].numel()):
@@ -199,19 +202,17 @@ class Function:
             _remember(self._thread.repeats, key, (repeat, any(tensor.requires_grad for tensor in tensors)))
         return allocated
 
-    def _open(self, where: torch.device) -> tuple[Device, list[Binary]]:
+    def _open(self, where: torch.device) -> Device:
         try:
-            device = (self._open_device or gpu.open_gpu)(where)
+            return (self._open_device or gpu.open_gpu)(where)
         except ValueError as error:
             raise ValueError(f"{self.__name__}: {error}") from None
-        binaries = [binary for binary in self.binaries if binary.target == device.target]
-        if not binaries:
-            held = ", ".join(sorted({binary.target for binary in self.binaries}))
-            raise RuntimeError(
-                f"{self.__name__}: no binary for {where} ({device.model}), which is {device.target}; "
-                f"there are binaries for {held}. Build it with --target {device.target}."
-            )
-        return device, of_one_backend(binaries) if self.signature.batch_invariant else binaries
+
+    def _usable_on(self, device: Device, where: torch.device) -> list[Binary]:
+        if where not in self._usable:
+            binaries = usable_binaries(self.__name__, self.binaries, device)
+            self._usable[where] = of_one_backend(binaries) if self.signature.batch_invariant else binaries
+        return self._usable[where]
 
     def _work(self, sizes: Sizes) -> Work:
         for axis in "mnke":
@@ -228,6 +229,10 @@ class Function:
             reasons = "; ".join(f"{label} is copied, since {rule}" for label, rule in news)
             warnings.warn(f"{self.__name__} takes a slower path: {reasons}.", SlowPathWarning, stacklevel=5)
             self._warned.update(news)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Function":
+        """Like any function, it is shared by the copies of a model that holds it."""
+        return self
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}{self.__signature__}>"

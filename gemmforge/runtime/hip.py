@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 from .binary import Binary
-from .device import Call
-from .driver import DriverDevice, DriverError, DriverLaunch
+from .device import Call, DriverError
+from .driver import DriverDevice, DriverLaunch
 
 LIBRARY = "libamdhip64.so"
 
@@ -24,6 +24,8 @@ def _library_path() -> str:
 
 
 class HipDevice(DriverDevice):
+    image_errors = (200, 209)  # InvalidImage, NoBinaryForGpu
+
     def __init__(self, index: int) -> None:
         try:
             library = ctypes.CDLL(_library_path())

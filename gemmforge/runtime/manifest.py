@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,9 +23,12 @@ FILE_NAME = "manifest.json"
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    manifest = json.loads((folder / FILE_NAME).read_bytes())
-    if manifest.get("format") != FORMAT:
-        raise ImportError(f"{folder / FILE_NAME} has format {manifest.get('format')}, but this runtime reads {FORMAT}")
+    path = folder / FILE_NAME
+    with _reading(path):
+        manifest = json.loads(path.read_bytes())
+        version = manifest["format"]
+    if version != FORMAT:
+        raise ImportError(f"{path} has format {version}, but this runtime reads {FORMAT}")
     return manifest
 
 
@@ -34,8 +38,10 @@ def load_functions(package_file: str) -> dict[str, Function]:
 
     folder = Path(package_file).parent
     manifest = read_manifest(folder)
-    functions = {recipe["name"]: function_of(folder, recipe) for recipe in manifest["recipes"]}
-    ops.register(list(functions.values()), manifest["namespace"])
+    with _reading(folder / FILE_NAME):
+        functions = {recipe["name"]: function_of(folder, recipe) for recipe in manifest["recipes"]}
+        namespace = manifest["namespace"]
+    ops.register(list(functions.values()), namespace)
     return functions
 
 
@@ -43,9 +49,11 @@ def function_of(folder: Path, recipe: Mapping[str, Any]) -> Function:
     """`recipe` is an entry of the manifest."""
     from .function import Function  # which imports torch, as writing a manifest need not
 
-    return Function(
-        decode(Signature, recipe["signature"]), lambda: [_binary(folder, kernel) for kernel in recipe["kernels"]]
-    )
+    def binaries() -> list[Binary]:
+        with _reading(folder / FILE_NAME):
+            return [_binary(folder, kernel) for kernel in recipe["kernels"]]
+
+    return Function(decode(Signature, recipe["signature"]), binaries)
 
 
 def _binary(folder: Path, kernel: Mapping[str, Any]) -> Binary:
@@ -58,12 +66,23 @@ def _binary(folder: Path, kernel: Mapping[str, Any]) -> Binary:
         evidence=kernel["evidence"],
         label=kernel["plan"],
         untried=kernel["untried"],
+        driver=kernel.get("driver", 0),
     )
 
 
 def _read(path: Path, sha256: str) -> bytes:
     """A driver is given no length with an image, so a damaged one could crash the process."""
-    data = path.read_bytes()
-    if hashlib.sha256(data).hexdigest() != sha256:
-        raise RuntimeError(f"{path} is damaged: it does not match the manifest. Install the package again.")
+    with _reading(path):
+        data = path.read_bytes()
+        if hashlib.sha256(data).hexdigest() != sha256:
+            raise ValueError("it does not match the manifest")
     return data
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        why = f"it has no {error}" if isinstance(error, KeyError) else getattr(error, "strerror", error)
+        raise RuntimeError(f"{path} is damaged: {why}. Install the package again.") from error

@@ -3,7 +3,7 @@
 import torch
 
 from .packing import pack
-from .quantize import quantize
+from .quantize import is_nvfp4, nvfp4_tensor_scale, quantize
 from .signature import Signature
 
 
@@ -15,16 +15,24 @@ def pack_operand(signature: Signature, name: str, matrix: torch.Tensor) -> torch
     return matrix if operand.transform == "none" else pack(matrix, name, operand.transform)
 
 
-def quantize_operand(signature: Signature, name: str, matrix: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    operand = signature.arguments["ab".index(name)]
+def quantize_operand(
+    signature: Signature, name: str, matrix: torch.Tensor, tensor_scale: bool
+) -> tuple[torch.Tensor, ...]:
+    operand, label = signature.arguments["ab".index(name)], f"{signature.name}.quantize_{name}"
     extras = {argument.name: argument for argument in signature.arguments if argument.keyword}
     if f"{name}_scale" not in extras:
-        raise TypeError(f"{signature.name}.quantize_{name}: `{name}` has no block scales in this recipe")
+        raise TypeError(f"{label}: `{name}` has no block scales in this recipe")
     if not isinstance(matrix, torch.Tensor) or not matrix.is_floating_point() or matrix.dim() < 2:
-        raise TypeError(f"{signature.name}.quantize_{name} takes a tensor of floats with at least 2 dimensions")
-    scale, zero = extras[f"{name}_scale"], f"{name}_zero" in extras
+        raise TypeError(f"{label} takes a tensor of floats with at least 2 dimensions")
+    scale, zero, whole = extras[f"{name}_scale"], f"{name}_zero" in extras, []
+    if tensor_scale:
+        if not is_nvfp4(operand, scale):
+            raise TypeError(f"{label}: tensor_scale is for nvfp4, which is e2m1 with e4m3 scales")
+        matrix = matrix.detach().float()
+        whole = [nvfp4_tensor_scale(matrix)]
+        matrix = matrix / whole[0]
     if operand.transform == "none" and operand.dims[-1].axis != "k":
-        data, *rest = quantize(matrix.mT, operand, scale, zero)
-        return (data.mT.contiguous(), *rest)
-    data, *rest = quantize(matrix, operand, scale, zero)
-    return (pack_operand(signature, name, data), *rest)
+        data, *rest = quantize(matrix.mT, operand, scale, zero, label)
+        return (data.mT.contiguous(), *rest, *whole)
+    data, *rest = quantize(matrix, operand, scale, zero, label)
+    return (pack_operand(signature, name, data), *rest, *whole)

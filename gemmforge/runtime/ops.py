@@ -13,7 +13,9 @@ from typing import Any
 import torch
 import torch.compiler.config
 from torch._C import DispatchKey, DispatchKeySet
+from torch.utils._pytree import tree_leaves
 
+from . import flops
 from .autograd import NoBackward, needs_gradient, refuse_backward
 from .function import Function
 from .signature import Signature
@@ -64,13 +66,45 @@ class _Operators:
         self._writing = _define(library, out_name, f"({', '.join(fields)}) -> ()", self._run_out, self._fake_out)
         library.impl(name, self._autograd, "Autograd", with_keyset=True)
         library.impl(out_name, self._autograd_out, "Autograd", with_keyset=True)
+        torch.library.register_vmap(self._returning, self._batched, lib=library)
+        for operator in (self._returning, self._writing):
+            flops.offer(operator, signature)
 
     def call(self, values: Sequence[Any], out: Any) -> Any:
+        compiling = torch.compiler.is_dynamo_compiling()
+        if not compiling:
+            flops.register_offered()
         if out is None:
             return self._returning(*values)
         outs = self._signature.given_outputs(out)
-        self._writing(*values, *outs)
+        if not compiling and torch._C._are_functorch_transforms_active():
+            self._write_by_copy(values, outs)
+        else:
+            self._writing(*values, *outs)
         return outs[0] if len(outs) == 1 else outs
+
+    def _write_by_copy(self, values: Sequence[Any], outs: Sequence[torch.Tensor]) -> None:
+        """`torch.func` cannot transform an operator of ours that mutates."""
+        name = self._signature.name
+        if not self._signature.writes_every_row:
+            raise RuntimeError(f"{name} may leave rows of `out` as they are, so it takes no `out=` under torch.func")
+        self._signature.check(values, outs)
+        needs_gradient(name, _tensors([*values, *outs]), has_out=True)
+        results = self._returning(*values)
+        for out, result in zip(outs, (results,) if len(outs) == 1 else results, strict=True):
+            out.copy_(result)
+
+    def _batched(self, info: Any, dims: Sequence[int | None], *values: Any) -> tuple[Any, Any]:
+        """The rule for `torch.vmap`: a launch for each entry."""
+        pairs = list(zip(values, dims, strict=True))
+        if not info.batch_size:
+            sizes = self._signature.check([x if dim is None else _entry_like(x, dim) for x, dim in pairs])
+            stacks = [x.new_empty(0, *x.shape) for x in self._signature.allocate(sizes, values[0].device)]
+        else:
+            entries = ([x if dim is None else x.select(dim, at) for x, dim in pairs] for at in range(info.batch_size))
+            results = [tree_leaves(self._returning(*entry)) for entry in entries]
+            stacks = [torch.stack(column) for column in zip(*results, strict=True)]
+        return (stacks[0], 0) if len(stacks) == 1 else (tuple(stacks), (0,) * len(stacks))
 
     def _run(self, *values: Any) -> Any:
         return self._function.run(values, None, True)
@@ -139,8 +173,13 @@ def _only_the_kernel_remains(keys: DispatchKeySet) -> bool:
 
 
 def _redispatch(operator: Any, keys: DispatchKeySet, values: Sequence[Any]) -> Any:
+    flops.register_offered()
     with torch._C._AutoDispatchBelowAutograd():
         return operator.redispatch(keys & torch._C._after_autograd_keyset, *values)
+
+
+def _entry_like(batch: torch.Tensor, dim: int) -> torch.Tensor:
+    return batch.new_empty(batch.shape[:dim] + batch.shape[dim + 1 :])
 
 
 def _tensors(values: Sequence[Any]) -> list[torch.Tensor]:

@@ -1,4 +1,4 @@
-"""Refuses an `out=` that shares memory with another tensor of the call, or with itself."""
+"""Refuses a tensor whose memory is gone, and an `out=` that shares memory with another tensor or with itself."""
 
 from __future__ import annotations
 
@@ -94,3 +94,11 @@ def check_overlap(signature: Signature, values: Sequence[Any], outs: Sequence[to
         inputs = [value for spec, value in zip(signature.arguments, values, strict=True) if not spec.is_number]
         tensors = [*inputs, *outs]
         Overlaps(signature, tensors).check([tensor.data_ptr() for tensor in tensors])
+
+
+def check_memory(signature: Signature, tensors: Sequence[torch.Tensor]) -> None:
+    """A storage may shrink under its views, as FSDP's does. A view at an offset then still has an address."""
+    for tensor in tensors:
+        end = tensor.storage_offset() * tensor.element_size() + Footprint.of(tensor).span
+        if tensor.numel() and not (tensor.data_ptr() and end <= tensor.untyped_storage().nbytes()):
+            raise ValueError(f"{signature.name}: a tensor has no memory behind it; it is fake, or was freed")

@@ -16,7 +16,11 @@ def pack(matrix: torch.Tensor, operand: str, transform: str) -> torch.Tensor:
             f"got shape {list(matrix.shape)}"
         )
     *batch, rows, depth = matrix.shape
-    tiles = bits_of(matrix.detach()).reshape(*batch, rows // _ROWS, _ROWS, depth // width, width).transpose(-3, -2)
+    tiles = (
+        bits_of(matrix.detach().resolve_neg())
+        .reshape(*batch, rows // _ROWS, _ROWS, depth // width, width)
+        .transpose(-3, -2)
+    )
     sources = torch.tensor(_sources(operand, transform, width), device=matrix.device)
     return tiles.flatten(-2).index_select(-1, sources).unflatten(-1, (_ROWS, width)).view(matrix.dtype)
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .device import Relaunch
-from .overlap import Overlaps
+from .overlap import Footprint, Overlaps
 from .views import Region
 
 # Takes the call's tensors and numbers, launches, and gives the outputs that it allocated.
@@ -19,8 +19,9 @@ from .views import Region
 Repeat = Callable[[Sequence[torch.Tensor], Sequence[float]], tuple[torch.Tensor, ...] | None]
 
 _REPEAT = """
-def make(index, current_device, on_device, run, check_overlap, allocators, movers, alignments, addresses):
+def make(index, current_device, on_device, run, check_overlap, allocators, movers, alignments, addresses, extents):
     [{allocators}], [{movers}], [{alignments}], [{befores}] = allocators, movers, alignments, addresses
+    [{extents}] = extents
 
     def repeat(tensors, numbers):
         nonlocal {befores}
@@ -32,7 +33,7 @@ def make(index, current_device, on_device, run, check_overlap, allocators, mover
         if {any_moved}:
             if check_overlap:
                 check_overlap([{addresses}])
-            if {any_misaligned}:
+            if {any_misaligned} or {any_freed}:
                 return None
             {moves}
         run(numbers)
@@ -40,6 +41,10 @@ def make(index, current_device, on_device, run, check_overlap, allocators, mover
 
     return repeat
 """
+_FREED = """(
+                address{0} != before{0}
+                and tensor{0}.untyped_storage().nbytes() < tensor{0}.storage_offset() * item{0} + span{0}
+            )"""
 _MOVE = """
             if address{0} != before{0}:
                 before{0} = None  # in case the driver fails midway
@@ -63,7 +68,8 @@ def make_repeat(
         at = region.tensor
         alignments[at] = max(alignments[at], region.align)
         parts[at] += [(relaunch.mover(view.name), views[view.name].data_ptr() - addresses[at]) for view in region.views]
-    return _repeat_maker(len(tensors) - len(allocated), len(tensors))(
+    given = len(tensors) - len(allocated)
+    return _repeat_maker(given, len(tensors))(
         relaunch.index,
         relaunch.current_device,
         functools.partial(_on_device, relaunch.index),
@@ -73,14 +79,15 @@ def make_repeat(
         [_mover(own) for own in parts],
         alignments,
         addresses,
+        [(tensor.element_size(), Footprint.of(tensor).span) for tensor in tensors[:given]],
     )
 
 
 @functools.cache
 def key_reader(count: int) -> Callable[..., Hashable]:
     """Reads a cache key from `count` tensors: all that the checks and the choice of binary depend on."""
-    facts = _each("type(t{0}), t{0}.shape, t{0}.stride(), t{0}.dtype, t{0}.device, t{0}.requires_grad", range(count))
-    return eval(f"lambda {_each('t{0}', range(count))}: ({facts})")
+    facts = "type(t{0}), t{0}.shape, t{0}.stride(), t{0}.dtype, t{0}.device, t{0}.requires_grad, t{0}.is_neg()"
+    return eval(f"lambda {_each('t{0}', range(count))}: ({_each(facts, range(count))})")
 
 
 @functools.cache
@@ -97,6 +104,8 @@ def _repeat_maker(given: int, count: int) -> Callable[..., Repeat]:
         read_addresses=_each("tensor{0}.data_ptr()", every),
         any_moved=_each("address{0} != before{0}", every, " or "),
         any_misaligned=_each("address{0} % align{0} or not address{0}", every, " or "),
+        any_freed=_each(_FREED, range(given), " or "),
+        extents=_each("(item{0}, span{0})", range(given)),
         moves=_each(_MOVE, every, ""),
         allocated=_each("tensor{0},", new, " "),
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from .bits import bits_of
+from .bits import bits_of, copy_bits
 from .integers import round_up
 from .launch import Launch, View
 from .signature import Argument, Signature, Sizes
@@ -86,10 +86,15 @@ class CallViews:
     def finish(self) -> None:
         """Copies outputs back, once the kernel is launched."""
         for destination, source in reversed(self._copies):
-            bits_of(destination).copy_(bits_of(source))
+            copy_bits(destination, source)
 
     def _flatten(self, region: Region, tensor: torch.Tensor) -> torch.Tensor:
         spec = region.spec
+        if tensor.is_neg():
+            self._note(region, "it is a view that PyTorch has yet to negate")
+            negated, tensor = tensor, tensor.resolve_neg()
+            if region.views[0].written:
+                self._copies.append((negated, tensor))
         if tensor.dtype != spec.dtype and tensor.element_size() == spec.dtype.itemsize:
             tensor = tensor.view(spec.dtype)
         if tensor.dim() == len(spec.dims):

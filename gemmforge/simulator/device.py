@@ -34,6 +34,9 @@ class Simulator:
             raise ValueError(f"the simulator takes tensors on the CPU, not on {device}")
         self.target = target
 
+    def refusal(self, binary: Binary) -> str:
+        return ""
+
     def resident(self, binary: Binary, cluster: int) -> int:
         return _RESIDENT
 

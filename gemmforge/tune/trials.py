@@ -84,7 +84,7 @@ def check_winners(machine: Machine, kernels: Sequence[Built], timeout: float) ->
     for built in kernels:
         yield Step(built.sha256, 4 * timeout)
         verdict = checker.check(machine.function([built]), built.launch, machine.effort, built.plan.stages)
-        yield [(built.sha256, {"checked": True} if verdict.ok else {"failure": f"wrong results: {verdict}"})]
+        yield [(built.sha256, {"checked": True} if verdict.ok else {"failure": verdict.complaint})]
 
 
 def _on_arguments(function: Callable[..., object]) -> Callable[..., object]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..dtypes import F32, Dtype
+from ..epilogue.ir import Node, Pointwise
 from ..epilogue.ops import REDUCTIONS
 from ..oracle import maths
 from ..oracle.evaluate import Arithmetic, Float64
@@ -20,9 +21,7 @@ class Intervals(Arithmetic[Interval]):
         self.fast_math = fast_math
 
     def given(self, x: Tensor) -> Interval:
-        exact = Interval(x, x)
-        # Constants and Python numbers reach the kernel as f32. Tensors are no wider than that.
-        return exact.in_f32() if exact.floating and x.numel() == 1 else exact
+        return Interval(x, x)
 
     def move(self, how: Callable[..., Tensor], *values: Interval) -> Interval:
         return Interval(how(*(value.lo for value in values)), how(*(value.hi for value in values)))
@@ -32,6 +31,16 @@ class Intervals(Arithmetic[Interval]):
 
     def cast(self, x: Interval, dtype: Dtype) -> Interval:
         return cast(x, dtype)
+
+    def deciding(self, node: Node, x: Interval, args: Sequence[Interval]) -> Interval:
+        """A quotient or a square root that f32 holds allows no error, far from the ends of its range."""
+        if not (isinstance(node, Pointwise) and node.op in ("div", "sqrt")):
+            return x
+        true = maths.POINTWISE[node.op](*(arg.lo for arg in args))
+        exact = true.float() == true
+        for value in (Interval(true, true), *args):
+            exact = exact & value.point & (value.magnitude.log2().abs() < 90)
+        return select(exact, Interval(true, true), x)
 
     def reduce(self, op: str, x: Interval, size: int) -> Interval:
         """Holds for any order in which the kernel combines a group."""

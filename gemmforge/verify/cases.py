@@ -1,6 +1,6 @@
 """The sizes, data and grids that a binary is checked on. They follow from its tile, stages and cluster."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import cycle, islice
 from typing import Any, Literal
 
@@ -22,6 +22,12 @@ class Case:
     size: Size
     layer: Layer
     aligned: bool = True
+    product: float | None = field(default=None, repr=False)  # as in `make_arguments`
+
+    @property
+    def counts(self) -> bool:
+        """Toward how much of an output is bounded. Other cases may rightly give NaN."""
+        return self.layer != "extremes" and self.size.k > 0
 
 
 class ForcedGrid(Pins):

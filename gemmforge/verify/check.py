@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from ..recipe.model import Recipe
 from ..runtime.launch import Launch
 from ..runtime.views import SlowPathWarning
 from .cases import Case, Effort, ForcedGrid, cases_for
+from .ranges import products_for
 from .trial import PendingCall, Trial
 from .verdict import Verdict
 
@@ -20,16 +22,25 @@ class Checker:
     def __init__(self, recipe: Recipe, device: torch.device | str) -> None:
         self.recipe, self.device = recipe, torch.device(device)
         self._trials: dict[Case, Trial] = {}
+        self._products: list[float] = []
 
     def prepare(
         self, launch: Launch, effort: Effort = "quick", stages: int | None = None
     ) -> list[tuple[Case, Trial, list[ForcedGrid]]]:
         """The part of `check` that runs no kernel of ours."""
         cases = cases_for(self.recipe, launch, effort, stages)
-        for case, _ in cases:
-            if case not in self._trials:
-                self._trials[case] = Trial(self.recipe, case, self.device)
-        return [(case, self._trials[case], grids) for case, grids in cases]
+        counted, signed = [(case, grids) for case, grids in cases if case.counts], Verdict()
+        for case, _ in counted:
+            signed.cover(self._trial(case).expected.coverage)
+        if signed.unchecked:
+            self._products = self._products or products_for(self.recipe, signed.unchecked, self.device)
+            cases += [(replace(case, product=near), grids) for near in self._products for case, grids in counted]
+        return [(case, self._trial(case), grids) for case, grids in cases]
+
+    def _trial(self, case: Case) -> Trial:
+        if case not in self._trials:
+            self._trials[case] = Trial(self.recipe, case, self.device)
+        return self._trials[case]
 
     def check(
         self,
@@ -47,7 +58,7 @@ class Checker:
         attempts: list[tuple[str, Trial, PendingCall]] = []
         verdict = Verdict()
         for case, trial, grids in self.prepare(launch, effort, stages):
-            if case.layer != "extremes" and case.size.k:  # the others may give NaN, so they do not count
+            if case.counts:
                 verdict.cover(trial.expected.coverage)
             for grid in grids if hasattr(function, "pinned") else [ForcedGrid()]:
                 label = f"{trial.label}, {grid}"

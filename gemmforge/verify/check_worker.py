@@ -35,6 +35,7 @@ class CheckReport:
     text: str
     facts: dict[str, Any] = field(default_factory=dict)
     crashed: bool = False
+    unchecked: bool = False  # nothing was wrong, but too little was bounded to say that it is right
 
 
 class CheckWorker:
@@ -82,12 +83,17 @@ def check_binary(worker: CheckWorker, job: CheckJob) -> Iterator[CheckReport]:
         function = worker.function(job)
         announce("its cases")
         verdict = checker.check(function, launch, effort, job.stages, announce if job.careful else None)
-        if job.recipe.batch_invariant and verdict.ok:
+        if job.recipe.batch_invariant and not verdict.failures:
             announce("batch invariance")
             verdict.failures += worker.invariance_checker(job, effort).check(function, launch)
     except SimulationError as error:
         yield CheckReport(False, "\n".join([str(error), *getattr(error, "__notes__", [])]))
         return
     device = "the CPU simulator" if job.simulated else worker.gpu_name()
-    facts = {"calls": len(verdict.passed), "elements": verdict.elements, "unbounded": round(verdict.unbounded, 6)}
-    yield CheckReport(verdict.ok, str(verdict), {"device": device, "torch": str(torch.__version__), **facts})
+    facts: dict[str, Any] = {
+        "calls": len(verdict.passed),
+        "elements": verdict.elements,
+        "unbounded": round(verdict.unbounded, 6),
+    }
+    facts = {"device": device, "torch": str(torch.__version__), **facts}
+    yield CheckReport(verdict.ok, str(verdict), facts, unchecked=not (verdict.ok or verdict.failures))

@@ -33,13 +33,15 @@ def make_arguments(
     seed: int = 0,
     layer: Layer = "random",
     uneven: bool = False,
+    product: float | None = None,
 ) -> dict[str, Any]:
     """Contiguous arguments by name, in the signature's order.
 
     Experts get equal shares, unless `uneven`: then one is empty, the last rows belong to none, and some rows
-    are gathered from or scattered to places out of range.
+    are gathered from or scattered to places out of range. With `product`, operands and inputs have one sign, and the
+    product lies near that value.
     """
-    maker = _Maker(recipe, size, torch.device(device), seed, layer, uneven)
+    maker = _Maker(recipe, size, torch.device(device), seed, layer, uneven, product)
     signature = signature_of(recipe)
     made: dict[str, Any] = {**maker.operand("a"), **maker.operand("b"), **maker.routing()}
     for source, argument in zip(recipe.inputs, signature.arguments[2:], strict=False):
@@ -48,7 +50,17 @@ def make_arguments(
 
 
 class _Maker:
-    def __init__(self, recipe: Recipe, size: Size, device: torch.device, seed: int, layer: Layer, uneven: bool) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        size: Size,
+        device: torch.device,
+        seed: int,
+        layer: Layer,
+        uneven: bool,
+        product: float | None,
+    ) -> None:
+        self.product = product
         self.recipe, self.size, self.device, self.layer, self.uneven = recipe, size, device, layer, uneven
         self.generator = torch.Generator(device).manual_seed(seed)
         self.host = random.Random(seed)
@@ -70,6 +82,11 @@ class _Maker:
         # Each operand takes half of the factor that keeps the product near 1.
         depth = max(1, size.k // size.e if recipe.problem == "ragged_k" else size.k)
         gain = 2.0 ** -round(math.log2(deviation * (1 if self.layer == "identity" else depth**0.25)))
+        if self.product:
+            values = values if identity else torch.where(values == 0, 1.0, values.abs())
+            values = -values if self.product < 0 and side == "a" else values
+            terms = 1 if self.layer == "identity" else depth
+            gain = 2.0 ** -round(math.log2(deviation * (terms / abs(self.product)) ** 0.5))
         if operand.scale is None:
             return {side: store_matrix(recipe, side, values if operand.dtype in (I8, U4, E2M1) else values * gain)}
         blocks = (*lead, ceil_div(rows, operand.scale.block[0]), ceil_div(size.k, operand.scale.block[1]))
@@ -77,7 +94,7 @@ class _Maker:
         made = {side: store_matrix(recipe, side, values), f"{side}_scale": encode(factors * gain, operand.scale.dtype)}
         if operand.zero:
             zeros = self._uniform(blocks, 6, 9) if self.layer == "random" else self._whole(blocks, 6, 9)
-            made[f"{side}_zero"] = encode(zeros * (operand.dtype == U4 and not identity), operand.scale.dtype)
+            made[f"{side}_zero"] = encode(zeros * (not identity and not self.product), operand.scale.dtype)
         return made
 
     def input(self, source: Input, argument: Argument) -> Tensor | float:
@@ -128,7 +145,8 @@ class _Maker:
             a[..., -2, -1].fill_(math.nan)
 
     def _input_values(self, name: str, dtype: Dtype, shape: tuple[int, ...]) -> Tensor:
-        positive = name in self.positive or dtype == E8M0
+        positive = name in self.positive or dtype == E8M0 or bool(self.product)
+        gain = min(1.0, abs(self.product or 1.0))
         if dtype.kind == "bool":
             return self._uniform(shape, 0, 1) < 0.5
         if name in self.ranges:
@@ -136,8 +154,8 @@ class _Maker:
         if dtype.kind == "int":
             return self._whole(shape, 1 if positive else -8, 8)
         if self.exact:
-            return self._whole(shape, 2 if positive else -7, 7) / 4
-        return self._uniform(shape, 0.5, 1.5) if positive else self._normal(shape)
+            return self._whole(shape, 2 if positive else -7, 7) / 4 * gain
+        return self._uniform(shape, 0.5, 1.5) * gain if positive else self._normal(shape)
 
     def _indices(self, shape: tuple[int, ...], length: int, strays: bool) -> Tensor:
         inside = self._whole(shape, 0, max(0, length - 1))

@@ -89,9 +89,9 @@ def _tasks(kernels: Sequence[Built], options: Options, proxy: bool, simulate: bo
         proxies = dict(zip(map(id, wanted), build_proxies(wanted, host, options), strict=True)) if wanted else {}
     tasks = []
     for built in kernels:
-        if built.plan.target == host:
+        if built.plan.target == host and device.loads(built.driver):
             tasks.append(_VerifyTask(built, "hardware", built))
-        elif isinstance(stand_in := proxies.get(id(built)), Built):
+        elif isinstance(stand_in := proxies.get(id(built)), Built) and device.loads(stand_in.driver):
             tasks.append(_VerifyTask(built, "proxy", stand_in))
         elif simulate and built.plan.backend == "gluon":
             tasks.append(_VerifyTask(built, "simulated", built))
@@ -155,7 +155,7 @@ class _Session:
             second = _report_on(dataclasses.replace(job, careful=True), worker)
             return (
                 CheckReport(False, f"{report.text}\nRun again case by case, it was {second.text}")
-                if second.ok
+                if second.ok or second.unchecked
                 else second
             )
         return report
@@ -165,6 +165,10 @@ class _Session:
         self._advance()
         if report and report.ok:
             built.results.save(task.evidence, report.facts)
+            log.unlink(missing_ok=True)
+            return
+        if report and report.unchecked:
+            built.results.leave_open(task.evidence, report.text)
             log.unlink(missing_ok=True)
             return
         if report:

@@ -28,8 +28,6 @@ def legal_size(recipe: Recipe, size: Size, aligned: bool = False, chunks: int = 
     for operand in signature.arguments[:2]:
         for dim in operand.dims:
             require(dim.axis, dim.over * (chunks if dim.axis == "n" and dim.over > 1 else 1))
-    if recipe.b.scale and recipe.b.scale.block[0] > 1 and chunks > 1:
-        require("n", recipe.b.scale.block[0] * chunks)  # a block of scales cannot serve two chunks
     for tensor in (*signature.arguments, *signature.outputs) if aligned else ():
         if tensor.dims and not tensor.keyword:
             dim = tensor.dims[-2 if tensor.column_major else -1]

@@ -31,9 +31,10 @@ class Trial:
     def __init__(self, recipe: Recipe, case: Case, device: torch.device) -> None:
         self.device, self._size = device, case.size
         seed = zlib.crc32(repr(case).encode())
-        self._plain = make_arguments(recipe, case.size, device, seed, case.layer, uneven=True)
+        self._plain = make_arguments(recipe, case.size, device, seed, case.layer, True, case.product)
         self.expected = expect(recipe, self._plain)
         self.label = f"{self.expected.label}, {case.layer}" + ", unaligned" * (not case.aligned)
+        self.label += f", a product near {case.product:g}" if case.product else ""
         self._place(partial(Frame, aligned=case.aligned))
 
     def moved(self, frame: Callable[..., Frame]) -> "Trial":

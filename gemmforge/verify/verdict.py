@@ -66,6 +66,10 @@ class Verdict:
     def _total(self) -> Coverage:
         return sum(self.coverage.values(), Coverage())
 
+    @property
+    def complaint(self) -> str:
+        return f"{'wrong results' if self.failures else 'not checked'}: {self}"
+
     def cover(self, coverage: dict[str, Coverage]) -> None:
         for name, part in coverage.items():
             self.coverage[name] = self.coverage.get(name, Coverage()) + part
@@ -79,8 +83,8 @@ class Verdict:
         lines = [str(failure) for failure in self.failures[:_FAILURES_IN_FULL]]
         lines += [failure.headline for failure in self.failures[_FAILURES_IN_FULL:]]
         lines += [
-            f"output `{name}` cannot be checked: on the test data, {self.coverage[name].unbounded:,} of its "
-            f"{self.coverage[name].elements:,} elements are NaN or have no bound"
+            f"output `{name}` cannot be checked: on the test data, over {_MOST_UNBOUNDED:.0%} of its elements are NaN "
+            "or have no bound"
             for name in self.unchecked
         ]
         if self.failures:

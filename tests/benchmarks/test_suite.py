@@ -49,14 +49,15 @@ def test_limits_on_each_size_and_on_the_geomean():
 def test_a_workload_may_have_its_own_bound():
     measured = rows("Fused", ours=100, compile=116, quack=100)
     measured[0].figures["ours"] = Figure(109, 0, 5)
-    assert holds("Fused", measured) == [True, True, False, False, False]
+    assert holds("Fused", measured) == [True, True, True, False, False, False]
+    assert [each.reached for each in judge(SUITE["Fused"], measured)[:2]] == ["worst 1.000", "worst 1.090"]
     measured[2].figures["ours"] = Figure(104, 0, 5)
     assert holds("Fused", measured)[0] is False
 
 
 def test_a_missing_figure_never_passes():
     assert holds("Small M", rows("Small M", ours=50)[1:]) == [False, False]
-    assert holds("Fused", rows("Fused", ours=50, compile=100)) == [True, True, False, False, False]
+    assert holds("Fused", rows("Fused", ours=50, compile=100)) == [True, True, True, False, False, False]
     assert holds("Large", []) == [False] * 3
 
 

@@ -62,7 +62,7 @@ def test_only_the_backend_whose_compiler_changed_is_compiled(tmp_path, options, 
 def test_another_triton_compiles_the_cutedsl_kernels_that_its_ptxas_assembles(tmp_path, options, monkeypatch):
     arguments = [make_recipe(tmp_path)], [HOPPER, TARGETS["sm_110a"]], ["cutedsl"], options
     build(*arguments)
-    monkeypatch.setattr(toolchain, "_version", lambda distribution, module: "3.9.99")
+    monkeypatch.setattr(toolchain, "_version", lambda distribution: "3.9.99")
     assert [name.split()[1] for name in fresh(build(*arguments))] == ["sm_110a"] * 2
     assert fresh(build(*arguments)) == []
 

@@ -1,6 +1,8 @@
 """One real binary for each target beyond Hopper: through its gates, and for AMD through the HIP launcher."""
 
 import ctypes
+import os
+import random
 import re
 import struct
 from dataclasses import replace
@@ -12,17 +14,21 @@ from gemmforge.build import pipeline, toolchain, worker
 from gemmforge.build.builder import build_plans
 from gemmforge.build.function import binary_of
 from gemmforge.build.options import Options
+from gemmforge.build.pipeline import FallbackChain, fill
 from gemmforge.build.store import Built, Failed
 from gemmforge.oracle import reference_function
+from gemmforge.plan.candidates import fallback_chains
 from gemmforge.recipe.model import Size
 from gemmforge.recipe.signature import signature_of
 from gemmforge.runtime.function import Function
 from gemmforge.simulator.global_memory import MemoryRegion
 from gemmforge.simulator.program import GluonModule
+from gemmforge.targets import TARGETS
 from gemmforge.verify import check_call, make_arguments, poison
 from tests.support.code_objects import kernel_of
 from tests.support.fake_driver import FakeGpu
 from tests.support.families import NARROW, plans_of, recipe_named
+from tests.support.inline import group, inline, tensor
 
 pytestmark = pytest.mark.skipif(not toolchain.compiler_version("gluon"), reason="needs triton")
 
@@ -122,3 +128,46 @@ def test_the_bytes_that_hip_gets_give_the_right_result(compiled, monkeypatch, ta
     assert kernel["target"].endswith(target)
     assert (launch["entry"], launch["threads"]) == (kernel[".name"], kernel[".max_flat_workgroup_size"])
     assert kernel[".wavefront_size"] == built.plan.target.warp_size
+
+
+@pytest.mark.parametrize(("target", "driver"), [("sm_90a", 12000), ("sm_110a", 13000), ("gfx942", 0)])
+def test_a_binary_records_the_driver_that_it_needs(compiled, target, driver):
+    """Only Gluon serves mxfp8 on Hopper, so it decides whether the whole catalogue runs on CUDA 12."""
+    built = compiled(target, SAMPLES.get(target, "mxfp8"))
+    assert binary_of(built).driver == driver
+    assert driver != 12000 or built.image[8] == 7  # the version of the cubin's ABI, which CUDA 13 raised
+
+
+@pytest.mark.parametrize(
+    ("target", "epilogue", "outputs"),
+    [
+        ("gfx1250", "; ".join(f"x{i} = acc + {i}" for i in range(6)), {f"x{i}": "f32" for i in range(6)}),
+        ("sm_80", "out = x * 2", {"out": "bf16"}),
+        ("gfx1250", "out = x + (acc > 0) * 0", {"out": "bf16"}),
+    ],
+    ids=["six outputs", "no product", "a product that cancels"],
+)
+def test_what_the_planner_accepts_builds(tmp_path, target, epilogue, outputs):
+    recipe = inline(epilogue, inputs={"x": tensor("bf16", "m", "n")}, outputs=outputs)
+    [built] = fill([FallbackChain(recipe, fallback_chains(recipe, TARGETS[target], "gluon")[0])], Options(tmp_path))
+    assert isinstance(built, Built), str(built)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GEMMFORGE_TEST_WIDE_SEEDS", "3"))))
+def test_many_and_wide_outputs_build(tmp_path, seed):
+    """Each seed takes another target and backend, and a binary of theirs."""
+    pairs = [(target, backend) for target in TARGETS.values() for backend in target.backends]
+    recipe, (target, backend) = wide_recipe(seed), pairs[-1 - 6 * seed % len(pairs)]
+    chains = fallback_chains(recipe, target, backend)
+    [built] = fill([FallbackChain(recipe, chains[seed // len(pairs) % len(chains)])], Options(tmp_path))
+    assert isinstance(built, Built), f"{built}\n{recipe.text}"
+
+
+def wide_recipe(seed):
+    draw, lines, outputs = random.Random(seed), [], {}
+    for number in range(draw.randint(4, 12)):
+        value = draw.choice(["acc + {}", "acc + {}", "join(acc, acc * {}, pair)", "amax(acc + {}, block)"])
+        lines.append(f"x{number} = {value.format(number + 2)}")
+        dtype = draw.choice(["f32", "f32", "i64", "i32", "bf16", "e4m3", "bool"])
+        outputs[f"x{number}"] = {"dtype": dtype, "layout": draw.choice(["row", "row", "row", "col"])}
+    return inline("; ".join(lines), groups={"pair": group("n", 2), "block": group("n", 32)}, outputs=outputs)

@@ -15,7 +15,8 @@ pytestmark = pytest.mark.usefixtures("fake_toolchain")
     [
         ("abort", Limits(), "died of SIGABRT", "LLVM ERROR: Cannot select"),
         ("raise", Limits(), "did not compile: ValueError: no such layout", "Traceback"),
-        ("sleep 60", Limits(seconds=2), "stopped after 2 s", "compiling kernel.py"),
+        ("sleep 60", Limits(wall_seconds=2), "stopped after 2 s", "compiling kernel.py"),
+        ("spin", Limits(seconds=1), "stopped after 1 s of CPU time", "compiling kernel.py"),
         ("hog", Limits(memory_bytes=2 * 10**8), "over 0.2 GB", "compiling kernel.py"),
     ],
 )
@@ -32,9 +33,14 @@ def test_a_kernel_fails_with_its_log_and_the_others_go_on(tmp_path, fault, limit
 
 def test_a_time_out_is_not_remembered(tmp_path):
     recipes, out = [make_recipe(tmp_path, doc="sleep 0.4")], tmp_path / "out"
-    assert build(recipes, backends=["gluon"], options=Options(out, limits=Limits(seconds=0.01))).failures
+    assert build(recipes, backends=["gluon"], options=Options(out, limits=Limits(wall_seconds=0.01))).failures
     assert not build(recipes, backends=["gluon"], options=Options(out)).failures
     assert not list(out.glob("failed/*/*"))
+
+
+def test_waiting_for_a_core_is_not_counted(tmp_path):
+    options = Options(tmp_path / "out", jobs=2, limits=Limits(seconds=1))
+    assert not build([make_recipe(tmp_path, doc="sleep 1.5")], backends=["gluon"], options=options).failures
 
 
 def test_a_compiler_is_imported_once_and_each_job_has_its_own_process(tmp_path):

@@ -10,7 +10,7 @@ from gemmforge.runtime.bits import bits_of
 from gemmforge.verify import check_call, poison
 from gemmforge.verify.guards import Frame, is_poison
 from tests.support.machines import assert_exact, everywhere, framed, in_every_family, on_gpus, product
-from tests.support.prebuilt import ACTIVATIONS, kernels_of, recipes
+from tests.support.prebuilt import ACTIVATIONS, BOUNDARIES, kernels_of, recipes
 
 FP8 = torch.float8_e4m3fn
 
@@ -200,3 +200,21 @@ def test_inputs_broadcast_by_name_when_m_equals_n(machine):
     wanted = torch.where(mask, product(a, b) + by_row[:, None], product(a, b) * by_col)
     for kernel in machine.each_binary("masked"):
         assert_exact(kernel(a, b, mask, by_row, by_col), wanted)
+
+
+@in_every_family
+def test_exact_quotients_and_roots_decide_as_in_pytorch(machine):
+    acc = torch.arange(-252.0, 253.0)
+    divisor = torch.where(acc % 3 == 0, acc / 3, 7).where(acc != 0, 41)
+    names = {**vars(torch), "acc": acc, "divisor": divisor}
+    wanted = torch.stack([eval(expression, names).float().round().int() for expression in BOUNDARIES], 1)
+    for kernel in machine.each_binary("boundaries"):
+        out = kernel(*with_product(machine, acc, 16), machine.tensor(divisor, torch.float32))
+        assert torch.equal(out[:, : len(BOUNDARIES)].cpu(), wanted)
+
+
+@everywhere
+def test_a_power_of_integers_is_exact(machine):
+    for kernel in machine.each_binary("powers"):
+        out = kernel(*with_product(machine, torch.arange(-1, 42)))
+        assert out[:, 0].tolist() == [-1, *(3**k - 1 for k in range(40)), *[2**63 - 1] * 2]

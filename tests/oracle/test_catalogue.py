@@ -1,7 +1,10 @@
 """Kernels and reference share the IR, so the reference must agree with code that does not."""
 
+import re
+
 import pytest
 import torch
+from torch.nn import functional as F
 
 from gemmforge.oracle import problem, reference_function
 from gemmforge.oracle.formats import encode
@@ -17,10 +20,17 @@ def arguments_for(recipe):
     return make_arguments(recipe, legal_size(recipe, size), "cpu", seed=1)
 
 
+def slack_of(recipe):
+    """A literal is an f32, and PyTorch's own derivative of GELU has its two constants in float64."""
+    return 2**-22 if recipe.name == "gelu_backward" else 1e-12
+
+
 @every_recipe
 def test_reference_matches_handwritten(recipe):
     arguments = arguments_for(recipe)
-    assert_matches(recipe, reference_function(recipe)(**arguments), run_handwritten(recipe, arguments), slack=1e-12)
+    assert_matches(
+        recipe, reference_function(recipe)(**arguments), run_handwritten(recipe, arguments), slack_of(recipe)
+    )
 
 
 @every_recipe
@@ -37,7 +47,7 @@ def test_blocks_of_rows_change_nothing(recipe, monkeypatch):
     arguments = arguments_for(recipe)
     monkeypatch.setattr(problem, "_PART_ELEMENTS", 7000)
     results = reference_function(recipe)(**arguments)
-    assert_matches(recipe, results, run_handwritten(recipe, arguments), slack=1e-12)
+    assert_matches(recipe, results, run_handwritten(recipe, arguments), slack_of(recipe))
     assert check_call(recipe, arguments, results).ok
 
 
@@ -48,3 +58,33 @@ def test_the_comparison_sees_one_step():
     result.view(torch.int16)[7, 9] += 2
     with pytest.raises(AssertionError, match=r"1 wrong; \(7, 9\)"):
         assert_matches(recipe, result, run_handwritten(recipe, arguments), slack=1e-12)
+
+
+def named(name):
+    return next(recipe for recipe in catalogue() if recipe.name == name)
+
+
+def test_the_loss_that_lm_head_documents_is_cross_entropy():
+    recipe = named("lm_head")
+    a, b, target = arguments_for(recipe).values()
+    target = target.clamp(0, len(b) - 1).index_fill(0, torch.tensor([0, 7]), -100)
+    partial, picked = reference_function(recipe)(a, b, target)
+    formula = re.search(r"torch\.where\(.*, 0\)", recipe.doc)[0]
+    loss = eval(formula, {"torch": torch, "target": target, "partial": partial, "picked": picked})
+    torch.testing.assert_close(loss, F.cross_entropy(a.float() @ b.float().T, target, reduction="none"))
+
+
+def test_the_order_that_rope_documents_gives_the_rotation_of_transformers():
+    recipe = named("rope")
+    given = make_arguments(recipe, Size(5, 256, 24), "cpu")
+    given["position"] = torch.tensor([0, 1, 2, 36, 37], dtype=torch.int32)
+
+    def reordered(w):
+        return eval(re.search(r"w\.unflatten.*\)", recipe.doc)[0])
+
+    heads = (given["a"].float() @ given["b"].float().T).view(5, 2, 128)
+    cos, sin = (F.pad(given[name], (0, 0, 0, 1))[given["position"]].repeat(1, 2)[:, None] for name in list(given)[3:])
+    wanted = heads * cos + torch.cat((-heads[..., 64:], heads[..., :64]), -1) * sin
+    found = reference_function(recipe)(**given | {"b": reordered(given["b"])})
+    torch.testing.assert_close(found, reordered(wanted.flatten(1).T).T.bfloat16())
+    assert not found[4].any()

@@ -15,7 +15,7 @@ def test_one_variant_a_vendor_and_nothing_stale(kernels_of, tmp_path):
     )
     backends = {path.parent.name: json.loads(path.read_text())["backend"] for path in folder.glob("*/*/metadata.json")}
     assert backends == {
-        "torch-cuda": {"type": "cuda", "archs": ["10.0a", "8.6"]},
+        "torch-cuda": {"type": "cuda", "archs": ["10.0a", "8.6a"]},
         "torch-rocm": {"type": "rocm", "archs": ["gfx950"]},
     }
     (folder / "README.md").write_text("mine")
@@ -24,7 +24,7 @@ def test_one_variant_a_vendor_and_nothing_stale(kernels_of, tmp_path):
     assert (folder / "README.md").read_text() == "mine"
 
 
-def test_its_own_loader_holds_two_builds_side_by_side(kernels_of, tmp_path, monkeypatch):
+def test_its_own_loader_holds_two_builds_side_by_side(kernels_of, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     kernels = pytest.importorskip("kernels")
     monkeypatch.setattr(torch.version, "cuda", "13.0")  # the loader picks a variant by this
@@ -37,3 +37,4 @@ def test_its_own_loader_holds_two_builds_side_by_side(kernels_of, tmp_path, monk
         monkeypatch.setattr(module._gemmforge.runtime.gpu, "open_gpu", lambda where, device=device: device)
         functions.append(module.scaled)
     assert [function(ones, ones)[0, 0] for function in functions] == [32, 48]
+    assert not [record.message for record in caplog.records if record.levelname == "WARNING"]

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import typing
 import zipfile
+from dataclasses import replace
 
 import pytest
 import torch
@@ -18,6 +19,7 @@ from gemmforge.package.vendor import vendored_modules
 from gemmforge.package.wheel import write_wheel
 from gemmforge.paths import PACKAGE, RECIPES
 from gemmforge.runtime.function import Function
+from gemmforge.runtime.manifest import load_functions
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*slower path")
 
@@ -122,6 +124,24 @@ def test_a_damaged_file_is_found(kernels_of, install, tmp_path):
         path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(RuntimeError, match=r"\.cubin is damaged"):
         module._functions["scaled"].binaries[0].read()
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:100], lambda data: b"[]", lambda data: b'{"format": 1}'])
+def test_a_damaged_manifest_is_named(kernels_of, tmp_path, damage):
+    zipfile.ZipFile(write_wheel("cut", "1.0", kernels_of(recipe()), tmp_path)).extractall(tmp_path)
+    manifest = tmp_path / "cut/manifest.json"
+    manifest.write_bytes(damage(manifest.read_bytes()))
+    with pytest.raises(RuntimeError, match=r"manifest\.json is damaged: .* Install the package again"):
+        load_functions(str(tmp_path / "cut/__init__.py"))
+
+
+def test_a_binary_keeps_the_driver_that_it_needs(kernels_of, install):
+    module = install("floors", [replace(built, driver=13000) for built in kernels_of(recipe())])
+    assert {binary.driver for binary in module._functions["scaled"].binaries} == {13000}
+
+
+def test_a_name_too_long_for_a_file(kernels_of, install):
+    assert getattr(install("long_name", kernels_of(recipe("核" * 90))), "核" * 90)(A, B)[0, 0] == 32
 
 
 def test_only_unverified_kernels_of_untried_targets_will_warn(kernels_of, install):

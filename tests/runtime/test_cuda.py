@@ -9,8 +9,9 @@ import pytest
 import torch
 
 from gemmforge.runtime import driver
-from gemmforge.runtime.binary import Binary
-from gemmforge.runtime.driver import DriverError
+from gemmforge.runtime.binary import Binary, Tuned
+from gemmforge.runtime.device import DriverError
+from gemmforge.runtime.dispatch import Work
 from gemmforge.runtime.function import Function
 from gemmforge.runtime.launch import Launch, Parameter, View
 from gemmforge.runtime.signature import Argument, Dim
@@ -178,6 +179,42 @@ def test_an_old_driver_is_named(monkeypatch):
         affine(FakeGpu(monkeypatch, version=11080))(**arguments())
 
 
+def test_a_gpu_that_is_no_target_is_not_sent_to_build_for_it(monkeypatch):
+    with pytest.raises(RuntimeError, match=r"Fake T4 is sm_75, which is not supported") as caught:
+        affine(FakeGpu(monkeypatch, name="Fake T4", major=7, minor=5))(**arguments())
+    assert "--target" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("version", "used"), [(12000, b"old"), (12090, b"old"), (13000, b"new")])
+def test_only_binaries_that_the_driver_loads_compete(monkeypatch, version, used):
+    fake = FakeGpu(monkeypatch, version=version)
+    fake.add(LAUNCH, kernel)
+    new = Binary(LAUNCH, "sm_90a", "gluon", b"new", (Tuned(""),), "hardware", "the new one", driver=13000)
+    function = Function(SIGNATURE, [new, Binary(LAUNCH, "sm_90a", "cutedsl", b"old", driver=12000)], fake.open)
+    assert torch.equal(function(**arguments()), expected(**arguments()))
+    assert function.choose(Work(6, 8, 16), torch.device("cpu")).binary.image == used
+    assert (b"new" in [call["image"] for call in fake.named("cuModuleLoadData")]) == (used == b"new")
+    if used == b"old":
+        with pytest.raises(DriverError, match=r"supports CUDA 12\.\d, but the new one needs CUDA 13\.0"):
+            function.pinned(new)(**arguments())
+
+
+def test_a_binary_that_the_driver_rejects_all_the_same_is_left_out_with_a_warning(fake):
+    def rejected():
+        fake.failures["cuModuleLoadData"] = 200
+        return b"rejected"
+
+    def accepted():
+        fake.failures.clear()
+        return b"accepted"
+
+    fake.add(LAUNCH, kernel)
+    binaries = [Binary(LAUNCH, "sm_90a", "gluon", rejected, (Tuned(""),)), Binary(LAUNCH, "sm_90a", "gluon", accepted)]
+    with pytest.warns(UserWarning, match="left out.*INVALID_IMAGE"):
+        assert torch.equal(Function(SIGNATURE, binaries, fake.open)(**arguments()), expected(**arguments()))
+
+
+@pytest.mark.filterwarnings("ignore:A binary is left out")
 @pytest.mark.parametrize("name", ["cuModuleLoadData", "cuTensorMapEncodeTiled", "cuLaunchKernelEx"])
 def test_a_failure_names_the_call_and_leaves_the_function_usable(fake, name):
     function, given = affine(fake), arguments()

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from gemmforge.runtime.binary import Binary
-from gemmforge.runtime.driver import DriverError
+from gemmforge.runtime.device import DriverError
 from gemmforge.runtime.function import Function
 from gemmforge.runtime.launch import Parameter
 from tests.support.fake_driver import FakeGpu
@@ -49,6 +49,7 @@ def test_calls_and_argument_bytes(amd):
     assert (occupancy["threads"], occupancy["shared"]) == (256, 65536)
 
 
+@pytest.mark.filterwarnings("ignore:A binary is left out")
 def test_errors(amd):
     with pytest.raises(RuntimeError, match="is gfx942; there are binaries for gfx950"):
         function_on(amd, target="gfx950")(**arguments())

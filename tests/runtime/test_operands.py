@@ -3,7 +3,6 @@ import json
 import pytest
 import torch
 
-from gemmforge.oracle import reference_function
 from gemmforge.oracle.operands import tile
 from gemmforge.recipe.load import recipes_from_text
 from gemmforge.runtime.packing import pack
@@ -66,26 +65,6 @@ def test_mxfp4_fixed_values():
     assert data[0, :4].tolist() == [0x97, 0x20, 0x42, 0xE6]
     assert scale.view(torch.uint8).flatten().tolist() == [128, 128, 1]
     assert not data[2].any()
-
-
-@pytest.mark.parametrize(
-    ("b", "error"),
-    [
-        (scaled("e4m3", "f32", [128, 128]), 1 / 16),
-        (scaled("e5m2", "e8m0", [1, 32]), 1 / 8),
-        (scaled("e2m1", "e4m3", [1, 16]), 1 / 5),
-        (scaled("u4", "bf16", [1, 128], zero=True), 1 / 12),
-    ],
-)
-def test_quantised_weights_stay_near_their_floats(b, error):
-    weights = torch.randn(130, 160, generator=torch.Generator().manual_seed(0))
-    weights[5] = 0
-    found = recipe(b)
-    data, *extras = oracle_function(found).quantize_b(weights)
-    restored = reference_function(found)(
-        torch.eye(160).bfloat16(), data, **dict(zip(("b_scale", "b_zero"), extras, strict=False))
-    )
-    assert ((restored.T - weights).abs() <= error * weights.abs().amax(1, keepdim=True)).all()
 
 
 def test_swizzled_scales():

@@ -1,12 +1,21 @@
+import copy
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.flop_counter import FlopCounterMode
 
+import gemmforge
+from gemmforge.paths import RECIPES
 from gemmforge.recipe.load import recipes_from_text
 from gemmforge.runtime.ops import register
 from tests.support.fake_kernel import affine, arguments, expected
+from tests.support.fake_toolchain import ROOT
+from tests.support.inline import inline
 from tests.support.oracle_device import oracle_function
 
 GATED = """
@@ -171,3 +180,77 @@ def test_names_that_a_schema_cannot_hold():
     function, given = oracle_function(recipes_from_text(text)[0]), arguments()
     result = registered(function).gru00f6u00dfe(given["a"], given["b"], 2.0, 1.0)
     assert torch.equal(result, function(given["a"], given["b"], self=2.0, é=1.0))
+
+
+@pytest.mark.parametrize("dims", [(0, None, None), (None, 1, None), (1, 0, 0)])
+@pytest.mark.parametrize("count", [3, 0])
+def test_vmap_gives_what_the_loop_does(dims, count):
+    function = oracle_function(recipes_from_text(GATED)[0])
+    registered(function)
+    calls = [list(arguments(n=32, seed=seed).values())[:3] for seed in range(3)]
+    calls = [
+        [x if dim is not None else first for x, first, dim in zip(call, calls[0], dims, strict=True)] for call in calls
+    ]
+    wanted = [torch.stack(column)[:count] for column in zip(*(function(*call) for call in calls), strict=True)]
+    columns = zip(zip(*calls, strict=True), dims, strict=True)
+    batched = [column[0] if dim is None else torch.stack(column, dim).narrow(dim, 0, count) for column, dim in columns]
+    assert all(map(torch.equal, torch.vmap(function, dims)(*batched), wanted))
+
+
+@pytest.mark.parametrize("transform", [torch.func.functionalize, lambda f: lambda x: torch.vmap(f)(x[None])[0]])
+@pytest.mark.parametrize("with_out", [False, True])
+def test_a_transform_after_a_plain_call_of_the_same_shapes(function, transform, with_out):
+    registered(function)
+    given = arguments()
+    given["b"].requires_grad_(not with_out)
+
+    def step(c):
+        c = c + 1
+        return function(**given | {"c": c}, out=c if with_out else None)
+
+    wanted = step(given["c"])
+    assert torch.equal(transform(step)(given["c"]), wanted)
+
+
+@pytest.mark.parametrize(
+    ("problem", "a", "b", "flops"),
+    [
+        ("dense", (2, 3, 16), (8, 16), 2 * 6 * 8 * 16),
+        ("batched", (3, 6, 16), (3, 8, 16), 2 * 3 * 6 * 8 * 16),
+        ("ragged_m", (6, 16), (3, 8, 16), 2 * 6 * 8 * 16),
+    ],
+)
+def test_flops_are_counted(problem, a, b, flops):
+    function = oracle_function(inline(problem=problem))
+    registered(function)
+    given = {"a": torch.ones(a).bfloat16(), "b": torch.ones(b).bfloat16()}
+    given |= {"offsets": torch.tensor([2, 4, 6], dtype=torch.int32)} if problem == "ragged_m" else {}
+    with FlopCounterMode(display=False) as counter:
+        function(**given, out=function(**given))
+    assert counter.get_total_flops() == 2 * flops
+
+
+def test_flops_are_counted_though_the_counter_is_imported_last():
+    program = """
+import sys, torch
+from gemmforge.runtime.ops import register
+from tests.support.inline import inline
+from tests.support.oracle_device import oracle_function
+function, ones = oracle_function(inline()), torch.ones(8, 16).bfloat16()
+register([function], "late")
+assert "torch.utils.flop_counter" not in sys.modules
+from torch.utils.flop_counter import FlopCounterMode
+with torch.inference_mode(), FlopCounterMode(display=False) as counter:
+    function(ones, ones)
+assert counter.get_total_flops() == 2048
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
+
+
+def test_a_model_on_a_simulated_kernel_is_copied_and_compiled():
+    model = torch.nn.Module()
+    model.kernel = gemmforge.simulate(RECIPES / "linear.yaml")
+    model.pack = model.kernel.pack_b
+    twin, ones = copy.deepcopy(model), torch.ones(8, 16).bfloat16()
+    step = torch.compile(lambda x, b: twin.kernel(x, b, x[0, :8]) + 1, fullgraph=True, backend="aot_eager")
+    assert (step(ones, twin.pack(ones)) == 18).all()

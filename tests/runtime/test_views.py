@@ -33,7 +33,7 @@ def with_views(signature, views, run, parameters=()):
     def launch(call):
         run(call.views)
 
-    device = SimpleNamespace(model="", target="t", resident=lambda *_: 1, launch=launch)
+    device = SimpleNamespace(model="", target="t", resident=lambda *_: 1, refusal=lambda _: "", launch=launch)
     return Function(signature, [Binary(Launch(views, parameters, (8, 8, 8)), "t", "gluon")], lambda where: device)
 
 
@@ -177,3 +177,29 @@ def test_sizes_and_strides_past_32_bits(fake):
         with warnings.catch_warnings(action="ignore"):
             function(**given)
     assert [views["c"].stride(0) for views in seen] == [2**31, 8]
+
+
+@pytest.mark.parametrize("repeated", [False, True])
+@pytest.mark.parametrize(("offset", "left"), [(0, 0), (1024, 0), (1024, 1024), (0, 16)])
+@pytest.mark.parametrize("name", ["b", "bias", "out"])
+def test_a_view_of_a_storage_that_was_freed_or_shrunk_is_refused(fake, name, offset, left, repeated):
+    function, given = affine(fake), arguments() | {"out": torch.zeros(6, 8)}
+    buffer = given[name].new_zeros(offset + given[name].numel())
+    given[name] = buffer[offset:].view_as(given[name])
+    if repeated:
+        function(**given)
+    buffer.untyped_storage().resize_(left)
+    with pytest.raises(ValueError, match="no memory behind it"):
+        function(**given)
+    assert len(fake.launches) == repeated
+
+
+@quietly
+@pytest.mark.parametrize("name", ["a", "bias", "c", "out"])
+def test_a_negated_view_keeps_its_sign(fake, name):
+    function, given = affine(fake), arguments()
+    wanted, given["out"] = expected(**given), torch.zeros(6, 8)
+    function(**given)
+    given[name] = torch._neg_view(-given[name])
+    given["out"].zero_()
+    assert torch.equal(function(**given), wanted)

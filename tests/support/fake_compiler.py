@@ -4,6 +4,8 @@ import dataclasses
 import hashlib
 import os
 import re
+import subprocess
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -53,6 +55,8 @@ def compile_source(path, source, plan):
         Path(marker[1] + f".{os.getpid()}").write_text(str(path.parent))
     if pause := re.search(r"sleep (\S+)", text):
         time.sleep(float(pause[1]))
+    if "spin" in text:
+        subprocess.run([sys.executable, "-c", "while True: pass"])
     if "abort" in text:
         os.write(2, b"LLVM ERROR: Cannot select\n")
         os.abort()

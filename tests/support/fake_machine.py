@@ -64,6 +64,7 @@ class FakeFunction(Function):
 
     def __init__(self, kernels, clock, splits=None):
         device = SimpleNamespace(model=GPU, target="sm_90a", resident=lambda binary, cluster: 132 // cluster)
+        device.refusal = lambda binary: ""
         super().__init__(signature_of(kernels[0].recipe), [*map(binary_of, kernels)], lambda _: device, Pins(splits))
         self.kernels, self.clock = kernels, clock
 
@@ -142,6 +143,7 @@ def install(toolchain, monkeypatch, defaults=None, proposals=()):
         fallback_chains=lambda recipe, target, backend: [(each,) for each in of(defaults, backend)],
         candidates=lambda recipe, target, backend, size: of(proposals, backend),
         admit=toolchain.admit,
+        notes=lambda recipe, target, backend: [],
     )
     toolchain.local = DEFAULT_TARGET
     monkeypatch.setattr(plan_package, "candidates", planner)

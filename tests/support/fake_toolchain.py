@@ -29,6 +29,7 @@ class FakeToolchain:
         self.calls = Counter()
         setattr(candidates, "fallback_chains", self.fallback_chains)
         setattr(candidates, "require", self.fallback_chains)
+        setattr(candidates, "notes", lambda recipe, target, backend: [])
         setattr(candidates, "admit", self.admit)
         setattr(pipeline, "render", self.render)
         setattr(toolchain, "DRIVER", "tests.support.fake_compiler")

@@ -32,6 +32,8 @@ def catalogue():
 
 def run_handwritten(recipe, arguments, precision=torch.float64):
     def widened(value):
+        if isinstance(value, float):
+            return torch.tensor(value, dtype=torch.float32).item()
         wide = torch.is_tensor(value) and (value.is_floating_point() or value.dtype == torch.int8)
         return value.float().to(precision) if wide else value
 

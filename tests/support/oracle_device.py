@@ -21,6 +21,9 @@ class OracleDevice:
     def __init__(self, recipe):
         self.signature, self.reference, self.launched = signature_of(recipe), reference_function(recipe), []
 
+    def refusal(self, binary):
+        return ""
+
     def resident(self, binary, cluster):
         return 4
 

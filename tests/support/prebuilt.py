@@ -62,6 +62,18 @@ EDGES = (
     "acc - 256",
     "cast(acc, bf16) - 256",
 )
+# Each is valid in PyTorch too. A last bit that is wrong changes them by a whole step.
+BOUNDARIES = (
+    "floor(acc / 7)",
+    "ceil(acc / 41)",
+    "round(acc / 14)",
+    "acc / 82",
+    "acc / divisor >= 3",
+    "floor(acc / divisor)",
+    "floor(sqrt(abs(acc)))",
+    "acc / 10 == 0.1",
+    "floor(acc * 0.7)",
+)
 
 
 def by_column(expressions):
@@ -76,6 +88,10 @@ def hard_case_recipes():
     return {
         "activations": inline(by_column([f"{op}(acc)" for op in ACTIVATIONS]), name="activations"),
         "edges": inline(by_column(EDGES), name="edges"),
+        "boundaries": inline(
+            by_column(BOUNDARIES), name="boundaries", inputs={"divisor": tensor("f32", "m")}, outputs={"out": "i32"}
+        ),
+        "powers": inline("out = 3 ** cast(acc, i32) - 1", name="powers", outputs={"out": "i64"}),
         "groups": inline(
             "z = acc + bias; peak = amax(z, across); total = sum(exp(z), across); top = amax(z, down)",
             name="groups",

@@ -66,14 +66,33 @@ class PointwiseBuilder(Values):
             return self.apply("maximum", last, 0.0 if last.register == "f32" else 0)
         if last.register in ("i32", "i64"):
             return self._integer(op, args)
-        if op == "div" and last.is_constant and 2.0**-126 <= abs(last.detail) <= 2.0**126:
-            return self.make("mul", "f32", args[0], self.constant(1 / to_f32(last.detail)))
-        if op == "div" and last.op == "broadcast" and _invertible(last.args[0]):
-            inverse = self.make("reciprocal", "f32", last.args[0])
-            return self.make(
-                "mul", "f32", args[0], self.make("broadcast", "f32", inverse, detail=last.detail, domain=last.domain)
-            )
+        if op == "div" and (inverse := self._safe_inverse(last)):
+            return self.make("mul", "f32", args[0], inverse)
         return self.make(op, "bool" if POINTWISE[op].rule == "compare" else last.register, *args)
+
+    def apply_exactly(self, op: str, *args: Value) -> Value:
+        """As `apply`, but a quotient or a square root that f32 holds comes out exact, by a Newton step."""
+        rough = self.apply(op, *args)
+        if op == "div":
+            factor, slope = args[1], self._safe_inverse(args[1]) or self.apply("div", 1.0, args[1])
+        elif op == "sqrt":
+            factor, slope = rough, self.apply("div", 0.5, rough)
+        else:
+            return rough
+        residual = self.make("fma", "f32", self.apply("neg", rough), factor, args[0])
+        better = self.make("fma", "f32", residual, slope, rough)
+        # At 0 and infinity the step gives NaN, or loses a sign.
+        small = self.apply("lt", self.apply("abs", self.apply("sub", better, rough)), self.apply("abs", rough))
+        return self.apply("where", small, better, rough)
+
+    def _safe_inverse(self, y: Value) -> Value | None:
+        """1 / y, where it is worked out once for many elements, and is known to be a normal number."""
+        if y.is_constant and 2.0**-126 <= abs(y.detail) <= 2.0**126:
+            return self.constant(1 / to_f32(y.detail))
+        if y.op == "broadcast" and _invertible(y.args[0]):
+            inverse = self.make("reciprocal", "f32", y.args[0])
+            return self.make("broadcast", "f32", inverse, detail=y.detail, domain=y.domain)
+        return None
 
     def _integer(self, op: str, args: list[Value]) -> Value:
         definition = POINTWISE[op]

@@ -83,6 +83,7 @@ class _Lowering:
         self.recipe = recipe
         self.parts = parts
         self.make = PointwiseBuilder(converts_fp8(target))
+        self.deciding = recipe.deciding_values()
         self.done: dict[Request, Value] = {}
         self.names: dict[Value, str] = {}
         self.origins: dict[Domain, ir.Node] = {}
@@ -170,7 +171,7 @@ class _Lowering:
             case ir.Coordinate():
                 return self._coordinate(node, piece, domain)
             case ir.Pointwise():
-                return self.make.apply(node.op, *args)
+                return self._apply(node, node.op, *args)
             case ir.Cast():
                 return self.make.cast(args[0], node.dtype)
             case ir.Reduce():
@@ -182,6 +183,9 @@ class _Lowering:
             case ir.Split():
                 return self._moved("member", args[0], detail=node.member, domain=domain)
         return self._moved("join", *args, domain=domain)
+
+    def _apply(self, node: ir.Node, op: str, *args: Value) -> Value:
+        return self.make.apply_exactly(op, *args) if node in self.deciding else self.make.apply(op, *args)
 
     def _requests(self, node: ir.Node, piece: Piece, domain: Domain) -> list[Request]:
         """The pieces of its arguments, and their domains, that one piece of a node is made from."""
@@ -307,7 +311,7 @@ class _Lowering:
         if node.op == "mean":
             before = make.apply("mul", self._position(axis, domain), size)
             real = make.apply("minimum", make.apply("sub", self._count(axis, source), before), size)
-            return make.apply("div", result, make.convert(real, "f32"))
+            return self._apply(node, "div", result, make.convert(real, "f32"))
         if node.op == "logsumexp":
             peak = make.apply("where", make.apply("eq", make.apply("abs", result), math.inf), 0.0, result)
             shifted = make.apply("sub", x, self._moved("broadcast", peak, detail=axis, domain=source))

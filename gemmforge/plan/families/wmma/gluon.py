@@ -18,6 +18,7 @@ from ..fragments import FragmentParams, FragmentPlanner, MmaInstruction, TileSha
 from ..rough_cost import Rates
 
 _TILE_SPAN = 2**31 - 1  # Triton passes a stride to TDM in 32 bits, and finds each warp's rows of a tile in 32 bits too
+_SCRATCH_BYTES = 32 * 1024  # for the layout conversions that the compiler adds
 _PADDING_BYTES = 32  # at most, after each row in LDS
 # For 4 warps Triton picks LLVM's `coexec` scheduler, which takes minutes over a long run of straight code.
 _MOST_UNROLLED_ON_4_WARPS = 4000
@@ -64,7 +65,11 @@ class WmmaGluon(FragmentPlanner):
         down, across = (count.bit_length() - 1 for count in params.warps)
         rows = {bit: 1 << bit for bit in range(4)} | {5 + across + i: 16 << i for i in range(down)}
         cols = {4: 8} | {5 + i: 16 << i for i in range(across)}
-        return schedule_of(program, Layout(Axis.of(plan.tile_m, rows), Axis.of(plan.subtile_n, cols)), 32, stores=True)
+        layout = Layout(Axis.of(plan.tile_m, rows), Axis.of(plan.subtile_n, cols))
+        staged = schedule_of(program, layout, 32, stores=True)
+        # Each output has two buffers, which take the pipeline's place. Where they do not fit, threads store.
+        fits = 2 * staged.output_bytes + staged.reduction_bytes <= plan.target.shared_bytes - _SCRATCH_BYTES
+        return staged if fits else schedule_of(program, layout, 32)
 
     def epilogue(self, recipe: Recipe, schedule: Schedule) -> EpilogueArguments:
         """The kernel makes its own descriptors, so staged outputs come as pointers and not as tensor maps."""
