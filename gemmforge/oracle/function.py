@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..recipe.model import Recipe
 from ..recipe.signature import signature_of
-from ..runtime.bits import bits_of
+from ..runtime.bits import bits_of, can_read
 from ..runtime.overlap import check_memory, check_overlap
 from .evaluate import KIND_TYPES, Float64, evaluate
 from .formats import encode
@@ -24,7 +24,7 @@ def reference_function(recipe: Recipe) -> Callable[..., Any]:
         values, out = signature.bind(args, kwargs)
         given = signature.given_outputs(out)
         sizes = signature.check(values, given)
-        if not values[0].is_meta:
+        if can_read(values[0]):
             check_memory(signature, [value for value in (*values, *given) if isinstance(value, Tensor)])
         check_overlap(signature, values, given)
         call = ReferenceCall(
@@ -36,7 +36,10 @@ def reference_function(recipe: Recipe) -> Callable[..., Any]:
             for output, result in zip(recipe.outputs, results, strict=True):
                 if not given:
                     bits_of(result).zero_()
-                _store(bits_of(result), bits_of(encode(computed[output.name], output.dtype)), call.destinations())
+                plain = result.resolve_neg()
+                _store(bits_of(plain), bits_of(encode(computed[output.name], output.dtype)), call.destinations())
+                if plain is not result:
+                    result.copy_(plain)
         return results[0] if len(results) == 1 else tuple(results)
 
     reference.__name__ = reference.__qualname__ = recipe.name

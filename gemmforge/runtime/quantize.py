@@ -3,9 +3,9 @@
 import warnings
 
 import torch
-from torch._subclasses.fake_tensor import is_fake
 from torch.nn.functional import pad
 
+from .bits import can_read
 from .signature import Argument
 
 _LARGEST = {"e4m3": 448.0, "e5m2": 57344.0, "e2m1": 6.0, "u4": 15.0}
@@ -30,7 +30,7 @@ def quantize(
     blocks = padded.unflatten(-1, (-1, block_depth)).unflatten(-3, (-1, block_rows))
     lowest = blocks.amin(_BLOCK, keepdim=True).clamp_max(0)
     highest = blocks.amax(_BLOCK, keepdim=True).clamp_min(0)
-    checks = _can_read(matrix)
+    checks = can_read(matrix)
     if checks and operand.format == "u4" and not zero and (lowest < 0).any():
         raise ValueError(
             f"{label}: u4 without `zero` holds no negative value, and this tensor has some. "
@@ -108,15 +108,6 @@ def _encode(values: torch.Tensor, operand: Argument) -> torch.Tensor:
         return values.to(operand.dtype).contiguous()
     codes = pad(codes, (0, codes.shape[-1] % 2))
     return (codes[..., 0::2] | codes[..., 1::2] << 4).contiguous()
-
-
-def _can_read(tensor: torch.Tensor) -> bool:
-    """Looking at values waits for the device, which a trace or a graph cannot."""
-    if torch.compiler.is_compiling() or tensor.is_meta or is_fake(tensor):
-        return False
-    if torch._C._are_functorch_transforms_active():
-        return False
-    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
 def _warn_of_loss(errors: torch.Tensor, ideal: torch.Tensor, operand: Argument, scale: Argument, label: str) -> None:

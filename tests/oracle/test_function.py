@@ -2,6 +2,7 @@ from math import inf, nan
 
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn import functional as F
 
 from gemmforge.epilogue.ops import POINTWISE
@@ -99,3 +100,14 @@ def test_ranges_of_k_with_offsets_out_of_order():
     function = reference_function(inline(problem="ragged_k"))
     out = function(bf16([[1], [2], [4], [8]]), bf16([[1]] * 4), offsets=i32(2, 1, 3, 9))
     assert out.flatten().tolist() == [3, 0, 4, 8]
+
+
+def test_negated_freed_and_fake_tensors():
+    reference, ones = reference_function(inline()), torch.ones(8, 16).bfloat16()
+    assert (reference(torch._neg_view(ones), ones, out=torch._neg_view(torch.zeros(8, 8))) == -16).all()
+    with FakeTensorMode() as mode:
+        assert reference(mode.from_tensor(ones), mode.from_tensor(ones)).shape == (8, 8)
+    freed = ones.clone()[4:]
+    freed.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="no memory behind it"):
+        reference(freed, ones)
