@@ -37,12 +37,13 @@ E5M2 = Dtype("e5m2", 8, "float", "float8_e5m2", -57344, 57344, ("float8_e5m2", "
 E2M1 = Dtype("e2m1", 4, "float", "uint8", -6, 6, ("float4_e2m1fn_x2", "float4_e2m1fn", "fp4_e2m1", "fp4"))
 E8M0 = Dtype("e8m0", 8, "float", "float8_e8m0fnu", 2.0**-127, 2.0**127, ("float8_e8m0fnu", "ue8m0"))
 I8 = Dtype("i8", 8, "int", "int8", -128, 127, ("int8",))
+U8 = Dtype("u8", 8, "int", "uint8", 0, 255, ("uint8",))
 U4 = Dtype("u4", 4, "int", "uint8", 0, 15, ("uint4",))
 I32 = Dtype("i32", 32, "int", "int32", -(2**31), 2**31 - 1, ("int32",))
 I64 = Dtype("i64", 64, "int", "int64", -(2**63), 2**63 - 1, ("int64", "long"))
 BOOL = Dtype("bool", 8, "bool", "bool", 0, 1)
 
-DTYPES = {dtype.name: dtype for dtype in (BF16, F16, F32, E4M3, E5M2, E2M1, E8M0, I8, U4, I32, I64, BOOL)}
+DTYPES = {dtype.name: dtype for dtype in (BF16, F16, F32, E4M3, E5M2, E2M1, E8M0, I8, U8, U4, I32, I64, BOOL)}
 _SPELLINGS = {spelling: dtype for dtype in DTYPES.values() for spelling in (dtype.name, *dtype.aliases)}
 
 

@@ -42,3 +42,19 @@ def to_e2m1(x: torch.Tensor) -> torch.Tensor:
 def pack_nibbles(codes: torch.Tensor) -> torch.Tensor:
     codes = F.pad(codes, (0, 1)) if codes.shape[-1] % 2 else codes
     return codes[..., ::2] | codes[..., 1::2] << 4
+
+
+def wide(x: torch.Tensor | int) -> torch.Tensor | int:
+    return x.long() if isinstance(x, torch.Tensor) else x
+
+
+def rand(
+    seed: torch.Tensor | int,
+    batch: torch.Tensor,
+    row: torch.Tensor | int,
+    column: torch.Tensor | int,
+    device: torch.device,
+) -> torch.Tensor:
+    """PyTorch's own generator, as a user would have it. Its numbers are not the kernel's."""
+    shapes = [x.shape for x in (batch, row, column) if isinstance(x, torch.Tensor)]
+    return torch.rand(torch.broadcast_shapes(*shapes), device=device)

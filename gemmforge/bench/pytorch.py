@@ -96,6 +96,9 @@ class _BaselinePrinter:
             case ir.Coordinate(axis=axis):
                 self.uniform[node] = _DIMS.keys() - {axis}
                 return f"torch.arange({self._length(node, axis)}, device=device).unsqueeze({-3 - _DIMS[axis]})"
+            case ir.Batch():
+                stacked = f"torch.arange({self.size.e}, device=device)[:, None, None]"
+                return stacked if self.recipe.stacks_outputs else "torch.zeros(1, 1, dtype=torch.int64, device=device)"
             case ir.Pointwise():
                 return self._pointwise(node)
             case ir.Cast(dtype=dtype):
@@ -160,8 +163,8 @@ class _BaselinePrinter:
             args[0], is_number[0] = self._tensor(node.args[0]), False
         if op.pytorch_with_number and any(is_number):
             return op.pytorch_with_number.format(*(args[::-1] if is_number[0] else args))
-        if op.rule == "integer" and is_number[1]:
-            return f"{args[0]} {op.symbol} {args[1]}" if getattr(node.args[1], "value", 0) else f"{args[0]} * 0"
+        if op.name in ("floordiv", "mod") and is_number[1]:
+            return f"({args[0]} {op.symbol} {args[1]} if {args[1]} else {args[0]} * 0)"
         if op.pytorch:
             return op.pytorch.format(*args)
         if op.symbol:

@@ -15,11 +15,14 @@ def _operator_type(op: Op) -> type[ast.AST]:
     return type(node.ops[0] if isinstance(node, ast.Compare) else node.op)
 
 
-OPERATORS: dict[type[ast.AST], str] = {_operator_type(op): op.name for op in POINTWISE.values() if op.symbol}
+_INTEGER_FORMS = {op.on_integers for op in POINTWISE.values()}
+OPERATORS: dict[type[ast.AST], str] = {
+    _operator_type(op): op.name for op in POINTWISE.values() if op.symbol and op.name not in _INTEGER_FORMS
+}
 
 # Each function's parameters. `group` and `dtype` are names, not values; `join` takes a value for each member.
 FUNCTIONS: dict[str, tuple[str, ...]] = {
-    **{op.name: op.parameters for op in POINTWISE.values() if not op.symbol and op.rule != "convert"},
+    **{op.name: op.parameters for op in POINTWISE.values() if not op.symbol and op.rule not in ("convert", "random")},
     **dict.fromkeys((*REDUCTIONS, "split"), ("x", "group")),
     "clamp": ("x", "lo", "hi"),
     "clamp_min": ("x", "lo"),
@@ -28,6 +31,7 @@ FUNCTIONS: dict[str, tuple[str, ...]] = {
     "join": ("x0", "x1", "group"),
     "row": ("x",),
     "col": ("x",),
+    "uniform": ("seed", "x"),
 }
 
 _OTHER_FUNCTIONS = {
@@ -73,6 +77,8 @@ _OTHER_FUNCTIONS = {
     "quick_gelu": "x * sigmoid(1.702 * x)",
     **dict.fromkeys(("glu", "geglu", "reglu", "swiglu"), "gate, up = split(x, pair), and then their product"),
     "log_softmax": "x - logsumexp(x, group)",
+    **dict.fromkeys(("rand", "rand_like", "random"), "uniform(seed, x), with an input `seed: int`"),
+    "dropout": "where(uniform(seed, x) < p, 0, x / (1 - p)), with an input `seed: int`",
     "absmax": "amax(abs(x), group)",
     "norm": "sqrt(sum(x * x, group))",
     "var": "mean((x - mean(x, group)) ** 2, group)",
@@ -81,7 +87,7 @@ _OTHER_FUNCTIONS = {
 }
 _ABSENT_FUNCTIONS = re.compile(
     r"(inline_)?(asm|ptx)\w*|a(rc)?(sin|cos|tan)h?2?|sinc|erfinv|l?gamma|cbrt|[cs]elu|arg(max|min|sort)|sort|topk"
-    r"|cum(sum|prod|max|min)|scan|median|std|rand\w*|uniform|dropout|dot|matmul|roll|gather|scatter|atomic\w*"
+    r"|cum(sum|prod|max|min)|scan|median|std|dot|matmul|roll|gather|scatter|atomic\w*"
 )
 
 _OTHER_FORMS: dict[type[ast.AST], str] = {
@@ -90,14 +96,12 @@ _OTHER_FORMS: dict[type[ast.AST], str] = {
     ast.Not: "Write ~(x).",
     ast.IfExp: "Write where(condition, x, y).",
     ast.If: "Write where(condition, x, y).",
-    ast.BitXor: "Write x ** y for a power, or x != y on booleans.",
-    ast.LShift: "Multiply by a power of two.",
-    ast.RShift: "Use // with a power of two.",
     ast.MatMult: "The product is already there, as acc.",
     ast.Is: "Write x == y.",
     ast.IsNot: "Write x != y.",
     ast.Slice: "Take columns apart with split(x, group). A table is read one element at a time.",
     ast.Attribute: "Values have no attributes, and functions have no module: write relu(x).",
+    ast.Lambda: "Write a helper with def.",
     ast.Return: "Assign the result to a name that `outputs` lists.",
     ast.Expr: "Assign it to a name, as in: out = relu(acc)",
     ast.AnnAssign: "Write name = value. A dtype goes in `outputs`, or in cast(x, dtype).",

@@ -13,6 +13,7 @@ from .ir import (
     FULL,
     Acc,
     Axis,
+    Batch,
     Broadcast,
     Cast,
     Constant,
@@ -32,9 +33,11 @@ from .ops import POINTWISE, REDUCTIONS
 from .shapes import MAX_GROUP, MAX_SCALE, broadcasts_over, describe, describe_extent, finest, with_extent
 
 MAX_EXPONENT = 256
+BRACKET_COMPARISONS = "Put each comparison in brackets, as in (x > 0) & (x < 1)."
 
 _KINDS: tuple[Kind, ...] = ("bool", "int", "float")
 _KIND_NAMES = {"bool": "a boolean", "int": "an integer", "float": "a float"}
+_ON_FLOATS = {"^": "Write x ** y for a power.", **dict.fromkeys(("//", "%"), "Use floor(x / y), or cast(x, i32).")}
 
 
 def _widest(args: Sequence[Node], at_least: Kind) -> Kind:
@@ -73,7 +76,7 @@ class Builder:
         return self._nodes.setdefault(repr(value), node)
 
     def read(self, source: Input, indices: Sequence[Node] = ()) -> Node:
-        kind = source.dtype.kind if source.dtype else "float"
+        kind = source.kind
         if not source.table:
             return self._node(Read, kind, source.shape, input=source)
         if any(index.kind == "float" for index in indices):
@@ -84,6 +87,20 @@ class Builder:
     def coordinate(self, value: Node, axis: Axis) -> Node:
         self._extent(value, axis, "row" if axis == "m" else "col")
         return self._node(Coordinate, "int", value.shape, axis=axis)
+
+    def batch(self) -> Node:
+        return self._node(Batch, "int", Shape())
+
+    def uniform(self, seed: Node, like: Node) -> Node:
+        if seed.kind != "int" or seed.shape != Shape():
+            found = _KIND_NAMES[seed.kind] if seed.kind != "int" else self.describe(seed)
+            raise self.refuse(
+                f"the seed of uniform is one integer, not {found}",
+                "Write uniform(seed, x), with an input such as `seed: int` or `seed: {shape: [], dtype: i64}`.",
+            )
+        axes: tuple[Axis, ...] = ("m", "n")
+        place = [self.coordinate(like, axis) if like.shape.along(axis) else self.constant(0) for axis in axes]
+        return self.apply("philox", seed, self.batch(), *place)
 
     def convert(self, value: Node, kind: Kind) -> Node:
         """Widens a value to at least `kind`."""
@@ -102,15 +119,15 @@ class Builder:
             kind = _widest(args[1:], "bool")
             return self._pointwise(name, kind, [args[0], *(self.convert(arg, kind) for arg in args[1:])])
         if op.rule == "logic":
-            if (kind := _widest(args, "bool")) != "bool":
-                raise self.refuse(
-                    f"{op.symbol} takes booleans, not {_KIND_NAMES[kind]}",
-                    "Put each comparison in brackets, as in (x > 0) & (x < 1). For an integer's bits, use // and %.",
-                )
-            return self._pointwise(name, "bool", args)
+            if (kind := _widest(args, "bool")) == "float":
+                raise self.refuse(f"{op.symbol} takes booleans or integers, not a float", BRACKET_COMPARISONS)
+            return self._pointwise(name, "bool", args) if kind == "bool" else self.apply(op.on_integers, *args)
+        if name == "bitwise_xor" and _widest(args, "bool") == "bool":
+            return self.apply("ne", *args)
         kind = _widest(args, "int")
-        if op.rule == "integer" and kind == "float":
-            raise self.refuse(f"{op.symbol} takes integers, not a float", "Use floor(x / y), or cast(x, i32).")
+        if op.rule in ("integer", "random") and kind == "float":
+            hint = _ON_FLOATS.get(op.symbol, "Use cast(x, i32).")
+            raise self.refuse(f"{op.symbol or name} takes integers, not a float", hint)
         if op.keeps_integers and kind == "int":
             return self.convert(args[0], "int")
         if name == "pow" and isinstance(exponent := args[1], Constant) and _is_whole(exponent.value):
@@ -121,7 +138,7 @@ class Builder:
         args = tuple(self.convert(arg, kind) for arg in args)
         if name == "div" and isinstance(args[1], Constant) and (reciprocal := exact_reciprocal(args[1].value)):
             return self.apply("mul", args[0], self.constant(reciprocal))
-        return self._pointwise(name, "bool" if op.rule == "compare" else kind, args)
+        return self._pointwise(name, "bool" if op.rule == "compare" else "float" if op.rule == "random" else kind, args)
 
     def cast(self, value: Node, dtype: Dtype) -> Node:
         if dtype is BOOL:

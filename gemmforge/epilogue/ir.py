@@ -59,6 +59,11 @@ class Input:
     shape: Shape = Shape()
     table: tuple[int | None, ...] = ()  # a table's lengths; None is `any`
     per_expert: bool = False  # has a leading `e`, which the epilogue never sees
+    integer: bool = False  # of a Python number
+
+    @property
+    def kind(self) -> Kind:
+        return self.dtype.kind if self.dtype else "int" if self.integer else "float"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -93,6 +98,11 @@ class Coordinate(Node):
     """`row(x)` or `col(x)`. It has the shape of x, and no argument."""
 
     axis: Axis
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Batch(Node):
+    """Which of the stacked outputs an element belongs to; 0 where they are not stacked."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

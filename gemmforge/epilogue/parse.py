@@ -9,12 +9,15 @@ from ..dtypes import Dtype, Kind, find_dtype
 from ..errors import Position, RecipeError, quote, suggest
 from ..words import dtype_hint
 from .forms import FUNCTIONS, OPERATORS, form_hint, function_hint, usage
-from .infer import Builder
-from .ir import Acc, Group, Input, Node, Program, Read, in_order
+from .helpers import Helper, read_helper
+from .infer import BRACKET_COMPARISONS, Builder
+from .ir import Acc, Group, Input, Node, Pointwise, Program, Read, in_order
 from .ops import REDUCTIONS
 from .powers import WholePowers
 from .rules import check_chunked_splits, check_split_group, find_multiples
 from .source import EpilogueSource
+
+_DEEPEST_CALL = 32
 
 
 def parse_epilogue(
@@ -45,6 +48,9 @@ class _Parser:
         self._inputs = {item.name: item for item in inputs}
         self._groups = {group.name: group for group in groups}
         self._values: dict[str, Node] = {}
+        self._helpers: dict[str, Helper] = {}
+        self._calling: list[Helper] = []
+        self._outermost = self._values, self._inputs, self._groups
         self._build = Builder(Position(""), groups)
         self._powers = WholePowers(self._build)
 
@@ -58,6 +64,8 @@ class _Parser:
             values = self._evaluate_all(statement.value)
             for target in statement.targets:
                 self._assign(target, values)
+        elif isinstance(statement, ast.FunctionDef):
+            self._helpers[statement.name] = read_helper(statement, self._source)
         else:
             raise self._refuse(statement, "this is not an assignment to a name", form_hint(statement))
 
@@ -100,8 +108,10 @@ class _Parser:
 
     def _evaluate_all(self, expression: ast.expr) -> list[Node]:
         """The right side of an assignment, the only place where an expression may give several values."""
-        if isinstance(expression, ast.Tuple):
+        if isinstance(expression, ast.Tuple) and expression.elts:
             return [self._evaluate(item) for item in expression.elts]
+        if isinstance(expression, ast.Call) and (helper := self._helper(expression)):
+            return self._inline(helper, expression, [*map(self._evaluate, self._passed_values(helper, expression))])
         if isinstance(expression, ast.Call) and self._function(expression) == "split":
             value = self._evaluate(self._arguments(expression)[0])
             self._build.position = self._source.position(expression)
@@ -135,7 +145,8 @@ class _Parser:
             case ast.Compare():
                 return [expression.left, *expression.comparators]
             case ast.Call():
-                return self._arguments(expression)
+                helper = self._helper(expression)
+                return self._passed_values(helper, expression) if helper else self._arguments(expression)
             case ast.Subscript():
                 return self._indices(expression)
         form = expression.op if isinstance(expression, ast.BoolOp) else expression
@@ -154,6 +165,7 @@ class _Parser:
             case ast.BinOp() | ast.UnaryOp():
                 return build.apply(self._operator(expression.op, expression), *args)
             case ast.Compare():
+                self._check_brackets(expression, args)
                 ops = [self._operator(op, expression) for op in expression.ops]
                 return functools.reduce(functools.partial(build.apply, "both"), map(self._compare, ops, args, args[1:]))
             case ast.Subscript():
@@ -163,6 +175,12 @@ class _Parser:
 
     def _call(self, call: ast.Call, args: list[Node]) -> Node:
         build = self._build
+        if helper := self._helper(call):
+            first, *others = self._inline(helper, call, args)
+            if others:
+                hint = f"Give it a line of its own: x0, x1 = {helper.name}(...)"
+                raise self._refuse(call, f"{helper.name} gives several values", hint)
+            return first
         match name := self._function(call):
             case "split":
                 raise build.refuse(
@@ -174,11 +192,73 @@ class _Parser:
                 return self._cast(args[0], self._dtype(call.args[1]))
             case "row" | "col":
                 return build.coordinate(args[0], "m" if name == "row" else "n")
+            case "uniform":
+                return build.uniform(*args)
             case "clamp":
                 return build.apply("minimum", build.apply("maximum", args[0], args[1]), args[2])
             case "clamp_min" | "clamp_max":
                 return build.apply("maximum" if name == "clamp_min" else "minimum", *args)
         return build.reduce(name, args[0], self._group(call)) if name in REDUCTIONS else build.apply(name, *args)
+
+    def _helper(self, call: ast.Call) -> Helper | None:
+        return self._helpers.get(call.func.id) if isinstance(call.func, ast.Name) else None
+
+    def _passed_values(self, helper: Helper, call: ast.Call) -> list[ast.expr]:
+        """Checks a call of a helper, and gives those of its arguments that are neither groups nor tables."""
+        if call.keywords or len(call.args) != len(helper.parameters):
+            problem = f"{helper.name} takes {len(helper.parameters)} by position, not {len(call.args)}"
+            raise self._refuse(call, problem, f"Write {helper.name}({', '.join(helper.parameters)}).")
+        return [argument for argument in call.args if not self._declared(argument)]
+
+    def _declared(self, argument: ast.expr) -> Group | Input | None:
+        """The group or table that an argument names."""
+        if not isinstance(argument, ast.Name) or argument.id in self._values or argument.id == "acc":
+            return None
+        item = self._inputs.get(argument.id)
+        return self._groups.get(argument.id) if item is None else item if item.table else None
+
+    def _inline(self, helper: Helper, call: ast.Call, passed: list[Node]) -> list[Node]:
+        """As in Python, a helper sees its own names, and then the epilogue's as they are at the call."""
+        if helper in self._calling or len(self._calling) == _DEEPEST_CALL:
+            problem = "calls itself" if helper in self._calling else f"is called {_DEEPEST_CALL} helpers deep"
+            raise self._refuse(call, f"{helper.name} {problem}", "A helper is inlined, so write the steps out.")
+        self._source.count(helper.operations, call)
+        callers = self._values, self._inputs, self._groups
+        values, inputs, groups = (dict(self._outermost[0]), dict(self._outermost[1]), dict(self._outermost[2]))
+        remaining = iter(passed)
+        for name, argument in zip(helper.parameters, call.args, strict=True):
+            values.pop(name, None)
+            match self._declared(argument):
+                case Group() as group:
+                    groups[name] = group
+                    inputs.pop(name, None)
+                case Input() as table:
+                    inputs[name] = table
+                case None:
+                    values[name] = next(remaining)
+        self._values, self._inputs, self._groups = values, inputs, groups
+        self._calling.append(helper)
+        try:
+            for statement in helper.assignments:
+                self.run(statement)
+            return self._evaluate_all(helper.result)
+        except RecipeError as error:
+            if len(self._calling) > 1:
+                raise
+            where = f"in {helper.name}, as called at line {self._source.position(call).line}"
+            raise RecipeError(error.position, f"{error.problem} ({where})", error.hint) from None
+        finally:
+            self._calling.pop()
+            self._values, self._inputs, self._groups = callers
+
+    def _check_brackets(self, comparison: ast.Compare, values: list[Node]) -> None:
+        """Python reads `i > 0 & i < 5` as `i > (0 & i) < 5`, and `i > 0 & mask` as `i > (0 & mask)`."""
+        sides = [comparison.left, *comparison.comparators]
+        for side, value in zip(sides, values, strict=True):
+            joins = isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr | ast.BitXor)
+            has_boolean = any(isinstance(arg, Pointwise) and arg.op == "to_int" for arg in value.args)
+            if joins and (has_boolean or side in sides[1:-1]) and not self._source.in_brackets(side):
+                raise self._refuse(side, "this operator binds more tightly than a comparison", BRACKET_COMPARISONS)
 
     def _look_up(self, name: str) -> Node:
         build = self._build
@@ -197,6 +277,8 @@ class _Parser:
             return build.constant(math.inf)
         if name in self._groups:
             raise build.refuse(f"{quote(name)} is a group, not a value", f"Pass it last, as in sum(x, {name}).")
+        if name in self._helpers:
+            raise build.refuse(f"{quote(name)} is a helper, not a value", f"Call it, as in {name}(x).")
         if name in FUNCTIONS:
             raise build.refuse(f"{quote(name)} is a function, not a value", function_hint(name))
         known = suggest(name, {"acc", *self._values, *self._inputs})
@@ -211,7 +293,9 @@ class _Parser:
         if isinstance(call.func, ast.Name) and call.func.id in FUNCTIONS:
             return call.func.id
         spelling = self._source.spelling(call.func)
-        raise self._refuse(call, f"unknown function {quote(spelling)}", function_hint(spelling.rpartition(".")[2]))
+        near = suggest(spelling, self._helpers)
+        hint = near if near.startswith("Did") else function_hint(spelling.rpartition(".")[2])
+        raise self._refuse(call, f"unknown function {quote(spelling)}", hint)
 
     def _arguments(self, call: ast.Call) -> list[ast.expr]:
         """Checks a call's arguments, and returns those that are values, without the group or dtype."""

@@ -11,6 +11,7 @@ from ..errors import RecipeError
 from .infer import Builder
 from .ir import Broadcast, Constant, Join, Node, Pointwise, Reduce, Split, in_order
 from .ops import POINTWISE, REDUCTIONS
+from .ops.bits import wrap
 
 _EXPONENT_BITS = 6  # only 0, 1 and -1 have a power of 64 or more that fits
 _LARGEST = 2.0**63 * (1 - 2.0**-12)  # the float has rounding errors, so it must stay clear of the end of i64
@@ -98,9 +99,5 @@ class WholePowers:
         for bit in range(_EXPONENT_BITS):
             digit = apply("mod", apply("floordiv", exponent, constant(2**bit)), constant(2))
             result = apply("where", apply("ne", digit, constant(0)), apply("mul", result, base), result)
-            base = constant(_wrapped(int(base.value) ** 2)) if isinstance(base, Constant) else apply("mul", base, base)
+            base = constant(wrap(int(base.value) ** 2)) if isinstance(base, Constant) else apply("mul", base, base)
         return result
-
-
-def _wrapped(number: int) -> int:
-    return (number + 2**63) % 2**64 - 2**63

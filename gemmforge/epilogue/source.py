@@ -39,6 +39,7 @@ class EpilogueSource:
         self._starts = [0, *itertools.accumulate(len(line) + 1 for line in self._lines)]
         self.tokens = self._count_tokens()
         self.statements = self._parse()
+        self._operations = 0
         self._check_operations()
 
     def position(self, node: ast.expr | ast.stmt | ast.keyword) -> Position:
@@ -48,6 +49,16 @@ class EpilogueSource:
             assert gap
             return self._at(gap.end())
         return self._at(self._index(node.lineno, node.col_offset))
+
+    def count(self, operations: int, at: ast.expr | ast.stmt) -> None:
+        """Toward the limit. A helper's operations count each time that it is called."""
+        self._operations += operations
+        if self._operations > MAX_OPERATIONS:
+            raise _too_long(self.position(at))
+
+    def in_brackets(self, node: ast.expr) -> bool:
+        before = self._code[: self._index(node.lineno, node.col_offset)]
+        return before.rstrip().endswith("(") and self._code[self._end(node) :].lstrip().startswith(")")
 
     def spelling(self, node: ast.expr) -> str:
         return " ".join(self._code[self._index(node.lineno, node.col_offset) : self._end(node)].split())
@@ -100,15 +111,16 @@ class EpilogueSource:
         return RecipeError(self._at(self._starts[number] + column), f"cannot read the epilogue: {problem}", hint)
 
     def _check_operations(self) -> None:
-        count = 0
         for statement in self.statements:
-            for node in ast.walk(statement):
-                if isinstance(node, ast.Compare):
-                    count += len(node.ops)
-                elif isinstance(node, ast.BinOp | ast.UnaryOp | ast.Call | ast.Subscript | ast.AugAssign):
-                    count += 1
-            if count > MAX_OPERATIONS:
-                raise _too_long(self.position(statement))
+            if not isinstance(statement, ast.FunctionDef):
+                self.count(operations_in(statement), statement)
+
+
+def operations_in(statement: ast.stmt) -> int:
+    single = ast.BinOp | ast.UnaryOp | ast.Call | ast.Subscript | ast.AugAssign
+    return sum(
+        len(node.ops) if isinstance(node, ast.Compare) else isinstance(node, single) for node in ast.walk(statement)
+    )
 
 
 def _check_comments(text: str, locate: Callable[[int], Position]) -> None:

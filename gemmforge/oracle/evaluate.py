@@ -113,6 +113,8 @@ def _node(
             return arithmetic.given(torch.arange(first, first + rows, device=call.device)[:, None])
         case ir.Coordinate():
             return arithmetic.given(torch.arange(cols, device=call.device)[None, :])
+        case ir.Batch():
+            return arithmetic.given(torch.full((1, 1), part.expert * call.stacks_outputs, device=call.device))
         case ir.Pointwise():
             return arithmetic.pointwise(node.op, *args)
         case ir.Cast():

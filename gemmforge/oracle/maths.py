@@ -1,7 +1,7 @@
 """What each operation of the IR means, on float64, int64 and bool tensors."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -17,9 +17,32 @@ def _mod(x: Tensor, y: Tensor) -> Tensor:
     return torch.remainder(x, torch.where((y == 0) | (y == -1), 1, y))
 
 
+def _shift_left(x: Tensor, y: Tensor) -> Tensor:
+    return torch.where((y >= 0) & (y < 64), x << y.clamp(0, 63), 0)
+
+
+def philox_words(counter: Sequence[Tensor], key: Sequence[Tensor]) -> list[Tensor]:
+    """Philox4x32-10, of Salmon and others (2011). Each int64 holds one unsigned word."""
+    words, (low_key, high_key) = list(counter), key
+    for _ in range(10):
+        first, second = words[0] * 0xD2511F53, words[2] * 0xCD9E8D57
+        words = [second >> 32 ^ words[1] ^ low_key, second, first >> 32 ^ words[3] ^ high_key, first]
+        words = [word & _WORD for word in words]
+        low_key, high_key = low_key + 0x9E3779B9, high_key + 0xBB67AE85
+    return words
+
+
+def _philox(seed: Tensor, batch: Tensor, row: Tensor, column: Tensor) -> Tensor:
+    words = philox_words([column // 4, row, batch, torch.zeros_like(batch)], [seed & _WORD, seed >> 32 & _WORD])
+    chosen = sum(word * (column % 4 == place) for place, word in enumerate(words))
+    return (torch.as_tensor(chosen) >> 8).double() / 2**24
+
+
+_WORD = 2**32 - 1
 _AS_IN_TORCH = (
     "add sub mul div pow neg abs maximum minimum lt le gt ge eq ne where "
-    "exp exp2 log log2 log1p sqrt rsqrt sin cos tanh erf floor ceil round sigmoid"
+    "exp exp2 log log2 log1p sqrt rsqrt sin cos tanh erf floor ceil round sigmoid "
+    "bitwise_and bitwise_or bitwise_xor bitwise_not"
 )
 
 POINTWISE: dict[str, Callable[..., Tensor]] = {
@@ -31,6 +54,9 @@ POINTWISE: dict[str, Callable[..., Tensor]] = {
     "gelu_tanh": lambda x: x * torch.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)),
     "floordiv": _floordiv,
     "mod": _mod,
+    "shift_left": _shift_left,
+    "shift_right": lambda x, y: x >> torch.where((y >= 0) & (y < 64), y, 63),
+    "philox": _philox,
     "both": torch.logical_and,
     "either": torch.logical_or,
     "invert": torch.logical_not,

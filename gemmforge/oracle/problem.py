@@ -106,6 +106,8 @@ class ReferenceCall:
     def input(self, source: Input, part: ProductPart) -> Tensor:
         """A table as it is; anything else with two dimensions, of which those that broadcast have length 1."""
         given = self.arguments[source.name]
+        if source.integer:
+            return torch.full((1, 1), int(given), dtype=torch.int64, device=self.device)
         if source.dtype is None:
             return torch.full((1, 1), to_f32(float(given)), dtype=torch.float64, device=self.device)
         given = given[part.expert] if source.per_expert else given

@@ -46,7 +46,8 @@ def _function(signature: Signature, tensor: str) -> _Wrapper:
     count = len(signature.outputs)
     result = tensor if count == 1 else f"tuple[{', '.join([tensor] * count)}]"
     declared = {
-        argument: f"{argument.name}: {'float' if argument.is_number else tensor}" for argument in signature.arguments
+        argument: f"{argument.name}: {argument.number_type.__name__ if argument.is_number else tensor}"
+        for argument in signature.arguments
     }
     positional = [text for argument, text in declared.items() if not argument.keyword]
     keywords = [text for argument, text in declared.items() if argument.keyword]

@@ -86,5 +86,5 @@ def chosen(name: str, kind: Literal["tile", "geometry"]) -> KernelArgument:
     return KernelArgument(name, "scalar", (Parameter(name, kind, "i32", name),))
 
 
-def number(name: str, source: str) -> KernelArgument:
-    return KernelArgument(name, "scalar", (Parameter(name, "number", "f32", source),))
+def number(name: str, source: str, integer: bool) -> KernelArgument:
+    return KernelArgument(name, "scalar", (Parameter(name, "number", "i64" if integer else "f32", source),))

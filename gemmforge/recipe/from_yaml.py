@@ -112,14 +112,20 @@ def _operand(name: str, keys: OperandKeys, tree: Tree) -> Operand:
     return Operand(keys.dtype, scale, keys.zero, keys.transform)
 
 
-def _inputs(keys: RecipeKeys, groups: Sequence[Group], tree: Tree) -> tuple[Input, ...]:
+def _inputs(keys: RecipeKeys, groups: Sequence[Group], tree: Entries) -> tuple[Input, ...]:
     inputs = []
-    for name, item in keys.inputs.items():
+    section = _written(tree, "inputs")
+    entries = section.entries.values() if isinstance(section, Entries) else ()
+    for (name, item), (_, written) in zip(keys.inputs.items(), entries, strict=True):
         try:
-            inputs.append(read_input(name, item, groups) if item else Input(name, None))
+            inputs.append(read_input(name, item, groups) if item else Input(name, None, integer=_says_int(written)))
         except Complaint as complaint:
             raise refuse(tree, ("inputs", name, "shape"), complaint.problem, complaint.hint) from None
     return tuple(inputs)
+
+
+def _says_int(written: Tree) -> bool:
+    return isinstance(written, Text) and written.value.strip().lower() == "int"
 
 
 def _sizes(keys: RecipeKeys, tree: Tree) -> list[Size]:

@@ -43,7 +43,7 @@ def read_input(name: str, keys: InputKeys, groups: Sequence[Group]) -> Input:
 def check_input_shape(item: Input, groups: Sequence[Group], problem: Problem) -> None:
     if item.per_expert and problem == "dense":
         raise Complaint("a dense problem has no dimension e", "Remove it, or set `problem`, such as batched.")
-    if item.dtype is None and item != Input(item.name, None):
+    if item.dtype is None and item != Input(item.name, None, integer=item.integer):
         raise Complaint("an input with no dtype is a Python number, which has no shape", "Give it a dtype.")
     if item.table and item.shape != Shape():
         raise Complaint("a table has lengths, and no named dimension", "Remove one or the other.")

@@ -76,6 +76,8 @@ class _Rebuilder:
         match node, args:
             case ir.Acc(), []:
                 return build.acc(self._recipe.acc.kind)
+            case ir.Batch(), []:
+                return build.batch()
             case ir.Constant(value=value), []:
                 return build.constant(value)
             case ir.Read(input=source), _ if len(args) == len(source.table):

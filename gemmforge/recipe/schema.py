@@ -46,10 +46,11 @@ class Shorthand:
 
 
 def _number_input(text: str) -> None:
-    if text.strip().lower() != "float":
+    """Gives no keys. Which of the two it is stays in the file's tree."""
+    if text.strip().lower() not in ("float", "int"):
         raise Complaint(
-            f"an input is `float` or a mapping, not {quote(text)}",
-            "Write float for a Python number, or {shape: [n], dtype: bf16} for a tensor.",
+            f"an input is `float`, `int` or a mapping, not {quote(text)}",
+            "Write float or int for a Python number, or {shape: [n], dtype: bf16} for a tensor.",
         )
 
 
@@ -134,7 +135,7 @@ class RecipeKeys(Keys):
     scatter: s.Flag = Field(False, description="Row i is stored at scatter[i].")
     inputs: Annotated[
         dict[s.Name, Annotated[InputKeys | None, Shorthand(_number_input, s.NUMBER_INPUT)]], _NO_ENTRIES
-    ] = Field({}, description="Further arguments, in order: float, or {shape, dtype}.")
+    ] = Field({}, description="Further arguments, in order: float, int, or {shape, dtype}.")
     groups: Annotated[dict[s.Name, GroupKeys], _NO_ENTRIES] = Field(
         {}, description="Named groups, for reductions, split and join."
     )

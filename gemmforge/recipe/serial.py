@@ -20,6 +20,7 @@ _NODES: dict[str, type[ir.Node]] = {
     "constant": ir.Constant,
     "read": ir.Read,
     "coordinate": ir.Coordinate,
+    "batch": ir.Batch,
     "pointwise": ir.Pointwise,
     "cast": ir.Cast,
     "reduce": ir.Reduce,
@@ -114,6 +115,7 @@ def _input(item: ir.Input) -> dict[str, Any]:
         "shape": _shape(item.shape),
         "table": list(item.table),
         "per_expert": item.per_expert,
+        **({"integer": True} if item.integer else {}),
     }
 
 
@@ -179,7 +181,9 @@ def _read_operand(data: Mapping[str, Any]) -> Operand:
 
 def _read_input(data: Mapping[str, Any]) -> ir.Input:
     dtype = data["dtype"] and DTYPES[data["dtype"]]
-    return ir.Input(data["name"], dtype, _read_shape(data["shape"]), tuple(data["table"]), data["per_expert"])
+    return ir.Input(
+        data["name"], dtype, _read_shape(data["shape"]), tuple(data["table"]), data["per_expert"], "integer" in data
+    )
 
 
 def _read_node(entry: Mapping[str, Any], earlier: list[ir.Node], inputs: Mapping[str, ir.Input], file: str) -> ir.Node:

@@ -71,7 +71,7 @@ def _scales(name: str, operand: Operand, batch: tuple[Dim, ...], rows: str) -> l
 
 def _input(entry: Input) -> Argument:
     if entry.dtype is None:
-        return Argument(entry.name)
+        return Argument(entry.name, integer=entry.integer)
     table = tuple(Dim("any") if length is None else Dim(times=length) for length in entry.table)
     dims = table or _dims(entry.shape, "m", entry.dtype)
     return Argument(entry.name, _storage(entry.dtype), (_E if entry.per_expert else ()) + dims)

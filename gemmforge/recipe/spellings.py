@@ -175,7 +175,7 @@ DTYPE = Spelled("a dtype", _dtype, ({"enum": list(DTYPES)}, _any_case(_DTYPE_SPE
 TARGET = Spelled("a target", _target, ({"enum": list(TARGETS)}, _any_case(_TARGET_SPELLINGS)))
 BACKEND = _choice("backend", BACKENDS, {"cute": "cutedsl", "cute_dsl": "cutedsl", "cute-dsl": "cutedsl"})
 INTEGER = Spelled("a number", _integer, ({"type": "integer", "minimum": 1}, _QUOTED_NUMBER))
-NUMBER_INPUT = {"anyOf": [{"const": "float"}, _any_case(["float"]), _MATRIX_VALUE]}
+NUMBER_INPUT = {"anyOf": [{"enum": ["float", "int"]}, _any_case(["float", "int"]), _MATRIX_VALUE]}
 
 Prose = Annotated[str, Spelled("text", str, ({"type": ["string", "number", "boolean", "null"]},))]
 Name = Annotated[str, Spelled("a name", read_name, _NAME)]

@@ -144,7 +144,7 @@ class DriverLaunch(ABC):
         self._parameters = (ctypes.c_void_p * len(parameters))(*self._value_addresses)
         # For each view, the functions that write a new address into the arguments that point at it.
         self._movers: dict[str, list[Callable[[int], None]]] = {name: [] for name in call.views}
-        self._numbers: list[tuple[int, ctypes.c_float]] = []
+        self._numbers: list[tuple[int, Any]] = []
         for parameter, storage in zip(parameters, self._value_addresses, strict=True):
             if parameter.kind == "tensor_map":
                 continue

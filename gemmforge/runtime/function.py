@@ -23,7 +23,7 @@ from .integers import round_up
 from .operands import pack_operand, quantize_operand
 from .overlap import Overlaps, check_memory
 from .repeat import Repeat, key_reader, make_repeat
-from .signature import Signature, Sizes
+from .signature import I64_RANGE, Signature, Sizes
 from .views import LARGEST_EXTENT, CallViews, SlowPathWarning, regions_of
 
 _CACHE_SIZE = 1024
@@ -55,6 +55,7 @@ class Function:
         arguments = signature.arguments
         self._all_positional = -1 if any(argument.keyword for argument in arguments) else len(arguments)
         self._number_places = [at for at, argument in enumerate(arguments) if argument.is_number]
+        self._integer_places = [at for at, argument in enumerate(arguments) if argument.integer]
         self._pick_tensors = itemgetter(*(at for at, argument in enumerate(arguments) if not argument.is_number))
         tensor_count = len(arguments) - len(self._number_places)
         self._read_key = key_reader(tensor_count)
@@ -133,6 +134,9 @@ class Function:
         except (AttributeError, RuntimeError, TypeError):
             key = repeat = None  # not all are plain tensors; the checks will say which
 
+        if repeat and self._integer_places and any(int(values[at]) not in I64_RANGE for at in self._integer_places):
+            repeat = None  # ctypes would wrap it around
+
         results: tuple[torch.Tensor, ...] | None = None
         if repeat and (is_operator or not ((requires_grad and is_grad_enabled()) or forward_ad._current_level >= 0)):
             results = repeat(tensors, numbers)
@@ -193,8 +197,8 @@ class Function:
         for region in regions:
             call_views.add(region, tensors)
         self._warn_of_copies(call_views.broken)
-        names = [signature.arguments[at].name for at in self._number_places]
-        named_numbers = dict(zip(names, map(float, numbers), strict=True))
+        specs = [signature.arguments[at] for at in self._number_places]
+        named_numbers = {spec.name: spec.number_type(number) for spec, number in zip(specs, numbers, strict=True)}
         relaunch = device.launch(Call(choice.binary, choice.geometry, work, call_views.views, named_numbers))
         call_views.finish()
         if relaunch and call_views.in_place and key:

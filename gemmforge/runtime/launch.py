@@ -42,7 +42,7 @@ class Parameter:
     | stride     | a view                   | its stride along `dim`, in stored elements              |
     | item_bytes | a view                   | the size of one element, for indices of i32 or i64      |
     | size       | "m", "n", "k" or "e"     | that size of the problem                                |
-    | number     | an input of type `float` | its value                                               |
+    | number     | a `float` or `int` input | its value                                               |
     | tile       | a field of `DynamicTile` | its value in the tile that the launch chose             |
     | geometry   | a field of `Geometry`    | its value                                               |
     | null       |                          | zero                                                    |

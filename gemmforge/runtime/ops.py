@@ -58,7 +58,7 @@ class _Operators:
         count = self._count = len(signature.arguments)
         outputs = ["out"] if len(signature.outputs) == 1 else [f"out_{output.name}" for output in signature.outputs]
         names = _distinct([argument.name for argument in signature.arguments] + outputs)
-        kinds = ["float" if argument.is_number else "Tensor" for argument in signature.arguments]
+        kinds = ["SymInt" if each.integer else "float" if each.is_number else "Tensor" for each in signature.arguments]
         kinds += [f"Tensor(a{at}!)" for at in range(len(outputs))]
         fields = [f"{kind} {field}" for kind, field in zip(kinds, names, strict=True)]
         results = "Tensor" if len(outputs) == 1 else f"({', '.join(['Tensor'] * len(outputs))})"

@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import torch
 
+I64_RANGE = range(-(2**63), 2**63)
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -69,10 +71,15 @@ class Argument:
     format: str = ""  # of an operand or scale, as recipes spell it: uint8 may hold "e2m1" or "u4"
     transform: str = "none"  # of a pre-tiled operand
     in_place: tuple[str, ...] = ()  # the inputs that this output may overwrite
+    integer: bool = False  # of a Python number
 
     @property
     def is_number(self) -> bool:
         return not self.dtypes
+
+    @property
+    def number_type(self) -> type:
+        return int if self.integer else float
 
     @property
     def dtype(self) -> torch.dtype:
@@ -110,7 +117,7 @@ class Argument:
 
     def __str__(self) -> str:
         if self.is_number:
-            return "a Python number"
+            return "a Python integer" if self.integer else "a Python number"
         notes = [", column-major"] * self.column_major + [f", pre-tiled ({self.transform})"] * (
             self.transform != "none"
         )
@@ -215,7 +222,12 @@ class Signature:
     def _check_type(self, label: str, spec: Argument, value: Any, a: torch.Tensor) -> None:
         import torch
 
-        if spec.is_number:
+        if spec.integer:
+            if not isinstance(value, (numbers.Integral, torch.SymInt)):
+                raise TypeError(f"{self.name}: {label} must be a Python integer, got {type(value).__name__}")
+            if isinstance(value, numbers.Integral) and int(value) not in I64_RANGE:
+                raise ValueError(f"{self.name}: {label} must lie in [-2^63, 2^63), got {value}")
+        elif spec.is_number:
             if not isinstance(value, (numbers.Real, torch.SymFloat, torch.SymInt)):
                 raise TypeError(f"{self.name}: {label} must be a Python number, got {type(value).__name__}")
         elif not isinstance(value, torch.Tensor):

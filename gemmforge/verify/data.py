@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from ..dtypes import E2M1, E8M0, F32, I8, U4, Dtype
+from ..dtypes import E2M1, E8M0, F32, I8, U4, U8, Dtype
 from ..epilogue.ir import Input
 from ..oracle.formats import encode
 from ..oracle.operands import Side, operand_of, store_matrix
@@ -15,7 +15,7 @@ from ..recipe.model import Recipe, Size
 from ..recipe.signature import signature_of
 from ..runtime.integers import ceil_div
 from ..runtime.signature import Argument, Sizes
-from .roles import ANY_LENGTH, index_ranges, positive_inputs
+from .roles import ANY_LENGTH, index_ranges, positive_inputs, seed_inputs
 
 # integers: small multiples of a power of two, so that the product is exact
 # identity: column n of the product is column n % K of a random `a`, which isolates the epilogue
@@ -67,6 +67,7 @@ class _Maker:
         self.exact = layer in ("integers", "extremes")
         self.a_rows = size.m // 32 * 16 + 16 if recipe.gather and uneven else size.m
         self.positive = positive_inputs(recipe.program)
+        self.seeds = seed_inputs(recipe.program)
         self.ranges = index_ranges(recipe.program, size.m, size.n)
 
     def operand(self, side: Side) -> dict[str, Tensor]:
@@ -98,6 +99,12 @@ class _Maker:
         return made
 
     def input(self, source: Input, argument: Argument) -> Tensor | float:
+        if source.integer:
+            if source.name in self.seeds:
+                return self.host.getrandbits(64) - 2**63
+            return (
+                self.host.randrange(self.ranges[source.name]) if source.name in self.ranges else self.host.randint(1, 8)
+            )
         if source.dtype is None:
             return self.host.choice((0.5, 0.75, 1.25, 1.5)) if self.exact else self.host.uniform(0.5, 1.5)
         sizes = Sizes(self.size.m, self.size.n, self.size.k, self.size.e)
@@ -149,8 +156,12 @@ class _Maker:
         gain = min(1.0, abs(self.product or 1.0))
         if dtype.kind == "bool":
             return self._uniform(shape, 0, 1) < 0.5
+        if name in self.seeds:
+            return torch.randint(-(2**62), 2**62, shape, generator=self.generator, device=self.device)
         if name in self.ranges:
             return self._indices(shape, self.ranges[name], strays=True)
+        if dtype == U8:
+            return self._whole(shape, int(positive), 255)
         if dtype.kind == "int":
             return self._whole(shape, 1 if positive else -8, 8)
         if self.exact:

@@ -1,5 +1,7 @@
 """Pointwise ops on intervals: each result holds whatever a correct kernel may compute from its arguments."""
 
+import functools
+
 import torch
 from torch import Tensor
 
@@ -24,6 +26,10 @@ def pointwise(op: str, args: tuple[Interval, ...], fast_math: bool) -> Interval:
             return Interval(x.lo.double(), x.hi.double()).in_f32()
         case "invert":
             return Interval(~x.hi, ~x.lo)
+        case "bitwise_not":
+            return Interval(~x.hi, ~x.lo)
+        case "bitwise_and" | "bitwise_or" | "bitwise_xor" | "shift_left" | "shift_right" | "philox":
+            return _on_bits(op, args)
         case "where":
             return select(x.lo, args[1], select(x.hi, either(args[1], args[2]), args[2]))
     if POINTWISE[op].rule == "compare":
@@ -104,6 +110,18 @@ def _corners(op: str, x: Interval, y: Interval) -> Interval:
         return result
     surely_nan = x.nan | y.nan | (x.point & y.point)
     return result.unknown_where(result.nan & ~surely_nan)
+
+
+def _on_bits(op: str, args: tuple[Interval, ...]) -> Interval:
+    """These are not monotonic, so only exact arguments say much."""
+    value = maths.POINTWISE[op](*(arg.lo for arg in args))
+    inexact = ~functools.reduce(torch.logical_and, (arg.point for arg in args))
+    result = Interval(value, value).unknown_where(inexact)
+    if op == "philox":
+        return result.clamp(0, 1)
+    for mask in args if op == "bitwise_and" else ():
+        result = select(inexact & (mask.lo >= 0), Interval(result.lo.clamp(min=0), result.hi.minimum(mask.hi)), result)
+    return result
 
 
 def _on_integers(op: str, *args: Interval) -> Interval:

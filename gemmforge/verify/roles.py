@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from ..dtypes import I64
 from ..epilogue import ir
 from ..epilogue.ops import POINTWISE
 
@@ -20,6 +21,13 @@ def positive_inputs(program: ir.Program) -> set[str]:
         return POINTWISE[node.op].keeps_positive if isinstance(node, ir.Pointwise) else True
 
     return {node.input.name for node in _sources(needs, keeps_sign) if isinstance(node, ir.Read)}
+
+
+def seed_inputs(program: ir.Program) -> set[str]:
+    """Those of 64 bits that are a seed as they are, so that every bit of them counts."""
+    nodes = ir.in_order(program.results.values())
+    seeds = [node.args[0] for node in nodes if isinstance(node, ir.Pointwise) and POINTWISE[node.op].rule == "random"]
+    return {seed.input.name for seed in seeds if isinstance(seed, ir.Read) and seed.input.dtype in (None, I64)}
 
 
 def index_ranges(program: ir.Program, m: int, n: int) -> dict[str, int]:

@@ -9,7 +9,7 @@ from benchmarks.handwritten import lm_head
 from gemmforge.bench import idioms, pytorch
 from gemmforge.bench.product import product_of
 from gemmforge.dtypes import E2M1, E8M0
-from gemmforge.oracle import reference_function
+from gemmforge.oracle import maths, reference_function
 from gemmforge.oracle.formats import decode, encode
 from gemmforge.paths import RECIPES
 from gemmforge.recipe.load import load_recipe, recipes_from_text
@@ -19,6 +19,14 @@ from tests.support.handwritten import catalogue
 from tests.support.random_recipes import random_recipe
 
 CATALOGUE = catalogue()
+
+
+@pytest.fixture(autouse=True)
+def _the_kernels_random_numbers(monkeypatch):
+    def rand(seed, batch, row, column, device):
+        return maths.POINTWISE["philox"](*map(torch.as_tensor, (seed, batch, row, column))).float()
+
+    monkeypatch.setattr(idioms, "rand", rand)
 
 
 def baseline(recipe, size, epilogue=None):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from gemmforge.backends.spellings import RESERVED_NAMES, TEMPLATE_GLOBALS
-from gemmforge.epilogue.ops import POINTWISE, REDUCTIONS, activations, arithmetic, elementary, logic
+from gemmforge.epilogue.ops import POINTWISE, REDUCTIONS, activations, arithmetic, bits, elementary, logic
 from gemmforge.oracle import maths
 
 RANGES = [(-7, -2), (-3, 5), (0, 0), (1, 1), (4, 4), (2, 9)]
@@ -19,7 +19,7 @@ def each(ops):
 
 
 def test_no_definition_replaces_another():
-    assert len(POINTWISE) == sum(len(module.OPS) for module in (activations, arithmetic, elementary, logic))
+    assert len(POINTWISE) == sum(len(module.OPS) for module in (activations, arithmetic, bits, elementary, logic))
     functions = {function for op in POINTWISE.values() for function in op.kernel_functions(fast_math=False)}
     assert len(functions) == len({function.name for function in functions})
 

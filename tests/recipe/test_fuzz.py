@@ -48,7 +48,7 @@ def check_node(node, n):
         kinds = {arg.kind for arg in node.args[op.rule == "select" :]}
         assert len(node.args) == op.arity and len(kinds) == 1
         assert kinds == ARGUMENT_KINDS.get(op.rule, kinds)
-        assert op.rule in ("compare", "convert") or kinds == {node.kind}
+        assert op.rule in ("compare", "convert", "random") or kinds == {node.kind}
 
 
 def check(text):

@@ -11,17 +11,20 @@ from gemmforge.recipe.load import recipes_from_text
 from tests.support.recipe_text import MINIMAL
 
 CHILD = """
-import json, resource, sys, time
+import json, resource, sys, time, yaml
 from gemmforge.recipe.load import RecipeError, load_recipes
 resource.setrlimit(resource.RLIMIT_AS, (2**28, 2**28))
-resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
+start = time.process_time()
+yaml.compose('+1' * 2**19)
+unit = time.process_time() - start  # of reading the largest file, on this machine as busy as it is
 for path in sys.argv[1:]:
     start = time.process_time()
     try:
         message = f"accepted {len(load_recipes(path))}"
     except RecipeError as error:
         message = str(error)
-    print(json.dumps([message, time.process_time() - start]))
+    print(json.dumps([message, (time.process_time() - start) / unit]))
 """
 
 
@@ -79,10 +82,10 @@ def outcomes(tmp_path_factory):
 
 @pytest.mark.parametrize("case", CASES)
 def test_refused_quickly(case, outcomes):
-    message, seconds = outcomes[case]
+    message, cost = outcomes[case]
     assert CASES[case][1] in message
     assert len(message) < 1000
-    assert seconds < 4  # twice the promise, for a busy machine
+    assert cost < 20
 
 
 def test_the_largest_matrix_loads():

@@ -239,3 +239,14 @@ def test_an_untried_target_warns_once(fake, monkeypatch):
 def test_cpu_tensors_are_refused():
     with pytest.raises(ValueError, match=r"affine: `a` is on device cpu"):
         Function(SIGNATURE, [Binary(Launch((), (), (1, 1, 1)), "sm_90a", "gluon")])(**arguments())
+
+
+def test_an_int_travels_in_64_bits_and_never_wraps(fake):
+    signature = replace(SIGNATURE, arguments=(*SIGNATURE.arguments, Argument("seed", integer=True)))
+    function = affine(fake, signature, parameters=(*LAUNCH.parameters, Parameter("seed", "number", "i64", "seed")))
+    seeds = [2**63 - 1, -(2**63), 2**53 + 1]
+    for seed in seeds:
+        function(**arguments(), seed=seed)
+    with pytest.raises(ValueError, match="must lie in"):
+        function(**arguments(), seed=2**63)
+    assert [launch["values"]["seed"] for launch in fake.launches] == seeds

@@ -254,3 +254,13 @@ def test_a_model_on_a_simulated_kernel_is_copied_and_compiled():
     twin, ones = copy.deepcopy(model), torch.ones(8, 16).bfloat16()
     step = torch.compile(lambda x, b: twin.kernel(x, b, x[0, :8]) + 1, fullgraph=True, backend="aot_eager")
     assert (step(ones, twin.pack(ones)) == 18).all()
+
+
+def test_an_int_that_changes_compiles_once():
+    function, graphs = oracle_function(inline("out = uniform(seed, acc)", inputs={"seed": "int"})), []
+    registered(function)
+    backend = lambda graph, inputs: graphs.append(graph) or torch._dynamo.lookup_backend("aot_eager")(graph, inputs)  # noqa: E731
+    ones = torch.ones(8, 16).bfloat16()
+    compiled = torch.compile(lambda x, seed: function(x, x, seed), fullgraph=True, dynamic=True, backend=backend)
+    assert all(torch.equal(compiled(ones, seed), function(ones, ones, seed)) for seed in (5, 2**60 + 1))
+    assert len(graphs) == 1

@@ -7,6 +7,7 @@ import functools
 import math
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch.nn import functional as F
 
@@ -129,6 +130,30 @@ def residual_sumsq(a, b, residual):
     return out, by_blocks(torch.sum, out.square(), 128)
 
 
+def philox(counter, key):
+    """On unsigned words, with NumPy."""
+    x = np.broadcast_arrays(*(np.asarray(word, np.uint64) for word in counter))
+    for turn in range(10):
+        k0, k1 = (
+            np.uint64((word + turn * bump) % 2**32) for word, bump in zip(key, (2654435769, 3144134277), strict=True)
+        )
+        high0, low0 = np.divmod(x[0] * np.uint64(3528531795), np.uint64(2**32))
+        high1, low1 = np.divmod(x[2] * np.uint64(3449720151), np.uint64(2**32))
+        x = high1 ^ x[1] ^ k0, low1, high0 ^ x[3] ^ k1, low0
+    return x
+
+
+def uniform(seed, rows, cols, batch=0):
+    high, low = divmod(seed % 2**64, 2**32)
+    words = philox((np.arange(-(-cols // 4)), np.arange(rows)[:, None], batch, 0), (low, high))
+    return torch.from_numpy(np.stack(words, -1).reshape(rows, -1)[:, :cols] // 256 / 2**24).float()
+
+
+def dropout_residual(a, b, bias, residual, p, seed):
+    kept = uniform(seed, len(a), len(b)).to(a.device) >= p
+    return residual + F.linear(a, b, bias) * kept / (1 - p)
+
+
 def qk_norm(a, b, weight):
     heads = F.linear(a, b).split(128, -1)
     return torch.cat([F.rms_norm(head, head.shape[-1:], weight[: head.shape[-1]], 1e-6) for head in heads], -1)
@@ -211,6 +236,7 @@ HANDWRITTEN = {
     "column_sums": lambda a, b: (F.linear(a, b), by_blocks(torch.sum, F.linear(a, b), 128, dim=0)),
     "residual_sumsq": residual_sumsq,
     "rmsnorm_swiglu": lambda a, b, rstd: swiglu(F.linear(a * rstd[:, None], b)),
+    "dropout_residual": dropout_residual,
     "qk_norm": qk_norm,
     "rope": rope,
     "quant_fp8": lambda a, b: quantise_fp8(F.linear(a, b)),

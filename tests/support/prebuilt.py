@@ -74,6 +74,10 @@ BOUNDARIES = (
     "acc / 10 == 0.1",
     "floor(acc * 0.7)",
 )
+BITS = (
+    *("x & y", "x | y", "x ^ y", "~x", "x << y", "x >> y", "x << 63", "x >> 63", "x >> 3 & 7"),
+    *("byte << y", "-byte >> y", "byte << 30", "~byte & 0xF0F", "big ^ x", "(x > 0) | y", "(x > 0) ^ (y > 0)"),
+)
 
 
 def by_column(expressions):
@@ -91,6 +95,13 @@ def hard_case_recipes():
         "boundaries": inline(
             by_column(BOUNDARIES), name="boundaries", inputs={"divisor": tensor("f32", "m")}, outputs={"out": "i32"}
         ),
+        "bits": inline(
+            by_column(BITS),
+            name="bits",
+            inputs={"x": tensor("i64", "m"), "y": tensor("i64", "m"), "byte": tensor("u8", "m"), "big": "int"},
+            outputs={"out": "i64"},
+        ),
+        "uniform": inline("out = uniform(seed, acc)", name="uniform", problem="batched", inputs={"seed": "int"}),
         "powers": inline("out = 3 ** cast(acc, i32) - 1", name="powers", outputs={"out": "i64"}),
         "groups": inline(
             "z = acc + bias; peak = amax(z, across); total = sum(exp(z), across); top = amax(z, down)",

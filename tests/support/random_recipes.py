@@ -18,7 +18,7 @@ AWKWARD_NAMES = str.split(
     "epilogue a_desc out_ptr NUM_WARPS TILE_M rows cols _ __x λ"
 )
 FLOAT_INPUTS = ("bf16", "bf16", "f16", "f32", "f32", "e4m3", "e5m2")
-INTEGER_INPUTS = ("i8", "i32", "i64")
+INTEGER_INPUTS = ("i8", "i32", "i64", "u8")
 OUTPUTS = {  # how a float near 1 is fitted to each dtype
     "bf16": "{}",
     "f16": "{}",
@@ -28,6 +28,7 @@ OUTPUTS = {  # how a float near 1 is fitted to each dtype
     "e2m1": "{} * 3",
     "e8m0": "abs({}) + 0.01",
     "i8": "{} * 64",
+    "u8": "{} * 64 + 128",
     "u4": "{} * 4 + 8",
     "i32": "{} * 100",
     "i64": "{} * 100",
@@ -72,6 +73,10 @@ UNARY = (
     "cast({x} * 8, i32) // 3 * 0.375",
     "{x} + cast({x} * 2, i64) % 3 / 4",
     "cast({x} * 4 + 8, u4) / 4 - 2",
+    "cast({x} * 32 + 128, u8) / 32 - 4",
+    "{x} + ((row({x}) << 3 ^ ~col({x})) & 13 | 2) / 16",
+    "{x} + (-77 << col({x}) % 70 - 2 >> row({x}) % 67) % 5 / 4",
+    "where(uniform(-1 << 40 | 7, {x}) < 0.25, 0, {x})",
 )
 BINARY = (
     "{x} + {y}",
@@ -181,7 +186,11 @@ class _Writer:
     # Steps: each takes the current value and gives the next.
 
     def unary(self, x, form=None):
-        return self.assign(x, (form or self.pick(*UNARY)).format(x=x.name))
+        form = form or self.pick(*UNARY)
+        if self.seed % 5:
+            return self.assign(x, form.format(x=x.name))
+        self.lines += ["def step(value):", f"    return {form.format(x='value')}"]
+        return self.assign(x, f"step({x.name})")
 
     def binary(self, x):
         peers = [value for value in self.earlier if value.path == x.path and value.name != x.name]
@@ -304,11 +313,12 @@ class _Writer:
             return self.tensor(shape, ("e8m0",) if self.chance(0.05) else FLOAT_INPUTS)
         if kind == "number":
             name = self.name()
-            self.inputs[name] = "float"
-            return name
+            self.inputs[name] = "float" if self.seed % 3 else "int"
+            return name if self.seed % 3 else f"(uniform({name}, {x.name}) + {name} % 3 / 4)"
         if kind == "integer":
             text = self.pick("{} / 8", "abs({}) // 3 / 2", "(-{} * 5 - 2) % -3", "maximum(relu({}), 2) / 4")
-            return self.assign(x, text.format(self.tensor(shape, INTEGER_INPUTS))).name
+            name = self.tensor(shape, INTEGER_INPUTS)
+            return self.assign(x, text.format(f"({name} >> 5)" if self.inputs[name]["dtype"] == "u8" else name)).name
         if kind == "mask":
             return self.assign(x, f"where({self.tensor(shape, ('bool',))}, 0.75, -0.5)").name
         return self.assign(x, self.table_read(x) if kind == "table" else self.place(x)).name

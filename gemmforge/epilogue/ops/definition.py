@@ -12,7 +12,8 @@ ULP = 2.0**-23  # the largest relative size of one f32 ulp
 # integer: integers to an integer         compare: two of one kind, integer or float, to a bool
 # logic:   bools to a bool                select:  a bool, then two of the result's kind
 # convert: a narrower kind to the one that the op names
-Rule = Literal["float", "number", "integer", "compare", "logic", "select", "convert"]
+# random:  a seed and an element's place, all integers, to a float
+Rule = Literal["float", "number", "integer", "compare", "logic", "select", "convert", "random"]
 
 IntegerBounds = tuple[int, int]  # the least and greatest value, both included
 
@@ -61,6 +62,7 @@ class Op:
     # In a recipe.
     symbol: str = ""  # its Python operator; an op with none is called by name
     fold: Fold | None = None  # computes it on constants
+    on_integers: str = ""  # of a logic op: the op that its symbol means on integers
     keeps_integers: bool = False  # gives an integer argument back unchanged
 
     # In a kernel.
@@ -79,6 +81,7 @@ class Op:
     # For the planner.
     issue_slots: int = 1  # per element; special functions run at a quarter of the rate of an addition, or less
     bounds: Callable[..., IntegerBounds] | None = None  # of an integer result, from those of the integer arguments
+    in_64_bits: bool = False  # its body is wrong in 32, whatever the bounds
     right_identity: int | None = None  # the integer y for which the result is x
 
     # For the verifier's error bounds.
@@ -96,7 +99,8 @@ class Op:
 
     @property
     def parameters(self) -> tuple[str, ...]:
-        return ("condition", "x", "y") if self.rule == "select" else ("x", "y", "z")[: self.arity]
+        named = {"select": ("condition", "x", "y"), "random": ("seed", "batch", "line", "column")}
+        return named.get(self.rule, ("x", "y", "z")[: self.arity])
 
     @property
     def function_name(self) -> str:

@@ -20,9 +20,21 @@ OPS = (
         function="differs",
         body="return invert(x == y)",
     ),
-    Op("both", 2, "logic", symbol="&", fold=operator.and_, infix=True, exact_and_rising=True),
-    Op("either", 2, "logic", symbol="|", fold=operator.or_, infix=True, exact_and_rising=True),
-    Op("invert", 1, "logic", symbol="~", fold=operator.not_, body="return x ^ constant(True, BOOL)"),
+    Op(
+        "both", 2, "logic", symbol="&", on_integers="bitwise_and", fold=operator.and_, infix=True, exact_and_rising=True
+    ),
+    Op(
+        "either", 2, "logic", symbol="|", on_integers="bitwise_or", fold=operator.or_, infix=True, exact_and_rising=True
+    ),
+    Op(
+        "invert",
+        1,
+        "logic",
+        symbol="~",
+        on_integers="bitwise_not",
+        fold=operator.not_,
+        body="return x ^ constant(True, BOOL)",
+    ),
     Op(
         "where",
         3,

@@ -38,7 +38,9 @@ class EpilogueArguments:
             self.pointers[tensor] = pointer_view(self._view(tensor, align), tensor.storage, item, tensor.rank)
         for value in schedule.program.values:
             if value.op == "number":
-                self.numbers[value.detail] = number(self._name(f"in_{value.detail}"), value.detail)
+                self.numbers[value.detail] = number(
+                    self._name(f"in_{value.detail}"), value.detail, value.register == "i64"
+                )
 
     @property
     def all(self) -> list[KernelArgument]:

@@ -29,6 +29,13 @@ def _invertible(x: Value) -> bool:
     return 0 < factor <= 0.25 and max(floors, default=0) * factor >= 2.0**-125
 
 
+def _with_constant(op: str, y: int) -> tuple[str, int] | None:
+    """The arithmetic that a bitwise op amounts to, which has tighter bounds, and which lane analysis follows."""
+    if op in ("shift_left", "shift_right") and 0 <= y < 63:
+        return "mul" if op == "shift_left" else "floordiv", 2**y
+    return ("mod", y + 1) if op == "bitwise_and" and 0 < y < 2**62 and (y + 1).bit_count() == 1 else None
+
+
 class PointwiseBuilder(Values):
     def __init__(self, converts_fp8: bool) -> None:
         super().__init__()
@@ -64,6 +71,8 @@ class PointwiseBuilder(Values):
             return self.convert(last, "f32" if op == "to_float" else "i32")
         if op == "relu":
             return self.apply("maximum", last, 0.0 if last.register == "f32" else 0)
+        if op == "philox":
+            return self.make(op, "f32", self.convert(args[0], "i64"), *(self.convert(x, "i32") for x in args[1:]))
         if last.register in ("i32", "i64"):
             return self._integer(op, args)
         if op == "div" and (inverse := self._safe_inverse(last)):
@@ -99,6 +108,8 @@ class PointwiseBuilder(Values):
         conditions, numbers = (args[:1], args[1:]) if definition.rule == "select" else ([], args)
         if numbers[-1].is_constant and numbers[-1].detail == definition.right_identity:
             return numbers[0]
+        if numbers[-1].is_constant and (simpler := _with_constant(op, numbers[-1].detail)):
+            return self.apply(simpler[0], numbers[0], simpler[1])
         compares = definition.rule == "compare"
         if compares:
             numbers = [self._narrowed(x, other) for x, other in zip(numbers, numbers[::-1], strict=True)]
@@ -106,7 +117,7 @@ class PointwiseBuilder(Values):
         else:
             assert definition.bounds, f"{op} takes integers, so its definition needs bounds"
             bounds = wrapped(definition.bounds(*(x.bounds for x in numbers)))
-        wide = register_for(bounds) == "i64" or any(x.register == "i64" for x in numbers)
+        wide = definition.in_64_bits or register_for(bounds) == "i64" or any(x.register == "i64" for x in numbers)
         register: Register = "i64" if wide else "i32"
         numbers = [self.convert(x, register) for x in numbers]
         if compares:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache
 
-from ...dtypes import I32
+from ...dtypes import I32, I64
 from ...epilogue import ir
 from ...epilogue.chunks import PARTS, PIECES
 from ...epilogue.ops import REDUCTIONS
@@ -170,6 +170,8 @@ class _Lowering:
                 return self._read(node, args, piece, domain)
             case ir.Coordinate():
                 return self._coordinate(node, piece, domain)
+            case ir.Batch():
+                return self._batch() if self.recipe.stacks_outputs else self.make.constant(0)
             case ir.Pointwise():
                 return self._apply(node, node.op, *args)
             case ir.Cast():
@@ -257,6 +259,8 @@ class _Lowering:
 
     def _read(self, node: ir.Read, index: list[Value], piece: Piece, domain: Domain) -> Value:
         source = node.input
+        if source.integer:
+            return self.make.make("number", "i64", detail=source.name, bounds=bounds_of(I64))
         if source.dtype is None:
             return self.make.make("number", "f32", detail=source.name)
         if source.dtype.bits < 8:
