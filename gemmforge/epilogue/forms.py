@@ -23,7 +23,7 @@ OPERATORS: dict[type[ast.AST], str] = {
 # Each function's parameters. `group` and `dtype` are names, not values; `join` takes a value for each member.
 FUNCTIONS: dict[str, tuple[str, ...]] = {
     **{op.name: op.parameters for op in POINTWISE.values() if not op.symbol and op.rule not in ("convert", "random")},
-    **dict.fromkeys((*REDUCTIONS, "split"), ("x", "group")),
+    **dict.fromkeys((*REDUCTIONS, "argmax", "argmin", "split"), ("x", "group")),
     "clamp": ("x", "lo", "hi"),
     "clamp_min": ("x", "lo"),
     "clamp_max": ("x", "hi"),
@@ -86,7 +86,7 @@ _OTHER_FUNCTIONS = {
     "cat": "join(x0, x1, group), with a group whose order is chunked",
 }
 _ABSENT_FUNCTIONS = re.compile(
-    r"(inline_)?(asm|ptx)\w*|a(rc)?(sin|cos|tan)h?2?|sinc|erfinv|l?gamma|cbrt|[cs]elu|arg(max|min|sort)|sort|topk"
+    r"(inline_)?(asm|ptx)\w*|a(rc)?(sin|cos|tan)h?2?|sinc|erfinv|l?gamma|cbrt|[cs]elu|(arg)?sort|topk"
     r"|cum(sum|prod|max|min)|scan|median|std|dot|matmul|roll|gather|scatter|atomic\w*"
 )
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from ..dtypes import BOOL, I64, Dtype, Kind
+from ..dtypes import BOOL, I32, I64, Dtype, Kind
 from ..errors import Position, RecipeError, quote
 from .fold import Number, exact_power, exact_reciprocal, to_f32
 from .ir import (
@@ -167,6 +167,15 @@ class Builder:
         value = self.convert(value, "float" if REDUCTIONS[op].rule == "float" else "int")
         shape = self._resized(value.shape, group.axis, extent.scale, extent.group * group.size)
         return self._node(Reduce, value.kind, shape, [value], op=op, group=replace(group, chunked=False))
+
+    def position_of(self, extreme: str, value: Node, group: Group) -> Node:
+        """argmax or argmin, from `amax` or `amin`. The first of equal values wins, and the first NaN over all."""
+        self._extent(value, group.axis, f"arg{extreme[1:]}")
+        wins = self.apply("eq", value, self.reduce(extreme, value, group))
+        if value.kind == "float":
+            wins = self.apply("either", wins, self.apply("ne", value, value))
+        places = self.apply("where", wins, self.coordinate(value, group.axis), self.constant(int(I32.highest)))
+        return self.reduce("amin", places, group)
 
     def split(self, value: Node, group: Group) -> list[Node]:
         extent = self._extent(value, "n", "split")

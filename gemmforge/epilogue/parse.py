@@ -192,6 +192,8 @@ class _Parser:
                 return self._cast(args[0], self._dtype(call.args[1]))
             case "row" | "col":
                 return build.coordinate(args[0], "m" if name == "row" else "n")
+            case "argmax" | "argmin":
+                return build.position_of(f"a{name[3:]}", args[0], self._group(call))
             case "uniform":
                 return build.uniform(*args)
             case "clamp":

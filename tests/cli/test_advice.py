@@ -73,7 +73,7 @@ def test_the_group_that_no_tile_holds_is_blamed(run, tmp_path, target):
         ({"epilogue": "out = sign(acc)"}, "Write (x > 0) - (x < 0)."),
         ({"epilogue": "out = tan(acc)"}, "Write sin(x) / cos(x)."),
         ({"epilogue": "out = asm(acc)"}, "no such function"),
-        ({"epilogue": "out = torch.argmax(acc)"}, "no such function"),
+        ({"epilogue": "out = torch.topk(acc)"}, "no such function"),
         ({"epilogue": "out = cast(acc, i16)"}, "no such dtype"),
         ({"prologue": "a * 2"}, "only the epilogue is programmable"),
         ({"b2": "bf16"}, "one product"),

@@ -218,3 +218,15 @@ def test_a_power_of_integers_is_exact(machine):
     for kernel in machine.each_binary("powers"):
         out = kernel(*with_product(machine, torch.arange(-1, 42)))
         assert out[:, 0].tolist() == [-1, *(3**k - 1 for k in range(40)), *[2**63 - 1] * 2]
+
+
+@in_every_family
+def test_argmax_and_argmin_break_ties_and_rank_nan_as_pytorch_does(machine):
+    choices = torch.tensor([0.0, -0.0, 1, 1, -1, -1, inf, -inf] * 10 + [nan])
+    x = choices[torch.randint(len(choices), (70, 136), generator=torch.Generator().manual_seed(0))]
+    x[3], x[:, 5] = -inf, inf
+    across = torch.stack([block.argmax(1) + 32 * at for at, block in enumerate(x.split(32, 1))], 1)
+    down = torch.stack([block.argmin(0) + 16 * at for at, block in enumerate(x.split(16, 0))])
+    for kernel in machine.each_binary("positions"):
+        found = kernel(*with_zero_product(machine, 70, 136), x.to(machine.device))
+        assert torch.equal(found[0].cpu(), across) and torch.equal(found[1].cpu(), down.int())

@@ -85,7 +85,7 @@ def test_refused_quickly(case, outcomes):
     message, cost = outcomes[case]
     assert CASES[case][1] in message
     assert len(message) < 1000
-    assert cost < 20
+    assert cost < 6  # none takes twice as long, and a blow-up takes far longer
 
 
 def test_the_largest_matrix_loads():

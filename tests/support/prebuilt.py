@@ -102,6 +102,13 @@ def hard_case_recipes():
             outputs={"out": "i64"},
         ),
         "uniform": inline("out = uniform(seed, acc)", name="uniform", problem="batched", inputs={"seed": "int"}),
+        "positions": inline(
+            "z = acc + x; across = argmax(z, g); down = argmin(z, h)",
+            name="positions",
+            inputs={"x": tensor("f32", "m", "n")},
+            groups={"g": group("n", 32), "h": group("m", 16)},
+            outputs={"across": "i64", "down": "i32"},
+        ),
         "powers": inline("out = 3 ** cast(acc, i32) - 1", name="powers", outputs={"out": "i64"}),
         "groups": inline(
             "z = acc + bias; peak = amax(z, across); total = sum(exp(z), across); top = amax(z, down)",
