@@ -373,7 +373,8 @@ class _Writer:
 
     def store(self, x):
         dtype = self.pick("bf16", "bf16", "f32", "f32", "f32", "f16", *OUTPUTS)
-        if dtype in ("e2m1", "u4") and f"n_{self.odd_size}" in x.col_groups:
+        too_wide = 2 * x.span * self.covered(x.col_groups) > MOST_COLUMNS
+        if dtype in ("e2m1", "u4") and (too_wide or f"n_{self.odd_size}" in x.col_groups):
             dtype = "i8"  # a packed pair spans two groups, which no tile holds
         name = "out" if "out" not in self.outputs and self.chance(0.5) else self.name()
         self.lines.append(f"{name} = {OUTPUTS[dtype].format(x.name)}")
