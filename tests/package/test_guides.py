@@ -28,7 +28,8 @@ def blocks(page, language):
 def run_commands(page):
     """Those of gemmforge's that need no checkout. The compilers are fake, so their binaries cannot be verified."""
     lines = [shlex.split(line, comments=True) for block in blocks(page, "sh") for line in block.splitlines()]
-    verbs = [words[1:] for words in lines if words[0] == "gemmforge" and words[1] not in ("doctor", "verify")]
+    ours = [words[1:] for words in lines if Path(words[0]).name == "gemmforge"]
+    verbs = [words for words in ours if words[0] not in ("doctor", "verify")]
     for words in (words for words in verbs if "--only" not in words):
         with pytest.MonkeyPatch.context() as patch:
             if words[0] == "wheel":
