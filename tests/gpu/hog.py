@@ -45,7 +45,9 @@ def _hog(where):
         (), parameters, (1, 1, 1), entry="hog", threads=1, shared_bytes=properties.shared_memory_per_block_optin
     )
     binary = Binary(launch, open_gpu(where).target, "ptx", _PTX)
-    return binary, Geometry(properties.multi_processor_count // 2, 1, 0.0), torch.cuda.Stream(where)
+    # PyTorch hands out the streams of each priority in turn, and a GEMM on the hog's own stream would wait for it.
+    stream = torch.cuda.Stream(where, priority=-1)
+    return binary, Geometry(properties.multi_processor_count // 2, 1, 0.0), stream
 
 
 @contextlib.contextmanager
