@@ -17,7 +17,10 @@ def explain(recipe: Recipe, plan: Plan) -> dict[str, list[str]]:
         "loads": [_load(spec, value) for value in schedule.program.values if value.op == "read"],
         "reductions": [_reduction(spec, value) for value in schedule.reductions],
         "stores": [
-            *(f"{_label(store.tensor)}: through shared memory, by {engine}" for store in schedule.staged_stores),
+            *(
+                f"{_label(tile.tensor)}: through shared memory, by {'rows' if tile.tensor.row_list else engine}"
+                for tile in schedule.outputs
+            ),
             *(
                 f"{_label(store.tensor)}: from registers, {width} at a time"
                 for store, width in schedule.direct_stores.items()
@@ -86,4 +89,5 @@ def _reduction(spec: KernelSpec[FamilyParams], value: Value) -> str:
 
 
 def _label(tensor: TensorChunk) -> str:
-    return tensor.name if tensor.piece.of == 1 else f"{tensor.name}, in {tensor.piece.of} chunks"
+    label = tensor.name if tensor.piece.of == 1 else f"{tensor.name}, in {tensor.piece.of} chunks"
+    return f"{label}, scattered by {tensor.row_list.name}" if tensor.row_list else label

@@ -73,6 +73,7 @@ class _EpiloguePrinter:
         self._taken = {*reserved, *_LOCALS, *dir(builtins), *keyword.kwlist}
         # Templates print some of these functions in loops, where `reserved` cannot see their names.
         self._taken |= {function_name(value.op) for value in self.schedule.program.values}
+        self._taken |= {self.arguments.destination_by(rows) for rows in self.arguments.row_lists}
         self._numbers: Counter[str] = Counter()
 
     def unpack(self, source: str, reads: list[Value]) -> None:
@@ -113,9 +114,9 @@ class _EpiloguePrinter:
     def store(self, store: OutputStore, width: int) -> None:
         view = f"arguments.{self.arguments.pointers[store.tensor].name}"
         index = [self.text[value] for value in store.index]
-        if self.schedule.program.moves_rows:
+        if self.schedule.program.moves(store.tensor):
             row = -1 if store.tensor.transposed else -2
-            index[row] = f"destination(arguments, work, {index[row]})"
+            index[row] = f"{self.arguments.destination(store.tensor)}(arguments, work, {index[row]})"
         where = f"{view}, {as_tuple(index)}, {layout_name(store.domain)}"
         self.lines.append(f'store({where}, {self.text[store.value]}, "{store.tensor.storage}", {width})')
 
@@ -127,6 +128,8 @@ class _EpiloguePrinter:
                 return f"parts[{value.detail}]" if self.schedule.program.parts > 1 else "acc"
             case "number":
                 return f"arguments.{self.arguments.numbers[value.detail].name}"
+            case "given":
+                return f"arguments.{self.arguments.given[value.detail].name}"
             case "size":
                 return f"arguments.{value.detail}"
             case "batch":

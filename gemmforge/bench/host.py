@@ -7,6 +7,7 @@ from itertools import cycle
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from ..runtime.ops import register
 from ..verify.worker import Step
@@ -32,8 +33,14 @@ def measure_host(machine: Machine, task: BenchTask, method: Method) -> Iterator[
     arguments = problem.sets[0]
     positional = [arguments[each.name] for each in function.signature.arguments if not each.keyword]
     keywords = {each.name: arguments[each.name] for each in function.signature.arguments if each.keyword}
-    namespace = register([function], "gemmforge_bench")
-    operator = getattr(getattr(torch.ops, namespace), task.recipe.name)
+    operators = getattr(torch.ops, register([function], "gemmforge_bench"))
+    if problem.out:
+        every_output = function(*positional, **keywords, out=problem.out)
+        operands = [*positional, *keywords.values(), *tree_leaves(every_output)]
+        keywords["out"] = problem.out
+        operator, operator_keywords = getattr(operators, f"{task.recipe.name}_out"), {}
+    else:
+        operator, operands, operator_keywords = getattr(operators, task.recipe.name), positional, keywords
 
     size = task.size
     x, w = (torch.randn(rows, size.k, device=machine.device, dtype=torch.bfloat16) for rows in (size.m, size.n))
@@ -44,7 +51,7 @@ def measure_host(machine: Machine, task: BenchTask, method: Method) -> Iterator[
     calls = {
         OURS: lambda: function(*positional, **keywords),
         f"{OURS}, new addresses": lambda: results.append(function(*next(moving), **keywords)),
-        f"{OURS}, torch.ops": lambda: operator(*positional, **keywords),
+        f"{OURS}, torch.ops": lambda: operator(*operands, **operator_keywords),
         HOST_BASELINE: lambda: torch.mm(x, transposed),
     }
     yield Step("timing", 30 + 10 * method.seconds)

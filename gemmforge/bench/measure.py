@@ -46,7 +46,7 @@ class BenchTask:
         return self.kernels[0].recipe
 
     def __post_init__(self) -> None:
-        if self.uneven and (self.recipe.gather or self.recipe.scatter):
+        if self.uneven and (self.recipe.gather or self.recipe.scatter or self.recipe.row_lists):
             raise ValueError("uneven arguments hold indices out of range, which PyTorch's indexing cannot take")
 
     def row(self) -> Row:
@@ -160,7 +160,7 @@ def fill_inductor_cache(machine: Machine, function: Callable[..., Any], argument
 
 def _ours(problem: Problem, kernels: Sequence[Built]) -> Contender:
     function, what, sha256 = verified(problem, kernels)
-    return Contender(lambda arguments, _: function(**arguments), what, sha256)
+    return Contender(lambda arguments, _: function(**arguments, out=problem.out), what, sha256)
 
 
 def _in_pytorch(task: BenchTask, product: LibraryProduct, row: Row) -> Callable[[Arguments, Operands], object]:

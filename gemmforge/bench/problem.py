@@ -46,6 +46,9 @@ class Problem:
             arguments = make_arguments(recipe, size, machine.device, uneven=uneven, product=product)
             self._checks.append((arguments, expect(recipe, arguments)))
         self._out = signature_of(recipe).allocate(Sizes(size.m, size.n, size.k, size.e), machine.device)
+        # An output that an input scatters cannot be left to the call.
+        pairs = zip(recipe.outputs, self._out, strict=True)
+        self.out = tuple(out if output.scatter else None for output, out in pairs) if recipe.row_lists else None
 
     def fault_of(self, function: Callable[..., Any]) -> str:
         """What is wrong with the function's results, or nothing. Its outputs are poisoned afresh."""

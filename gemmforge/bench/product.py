@@ -30,7 +30,8 @@ class LibraryProduct:
         """The whole recipe in PyTorch: its routing, this product, and an epilogue of `pytorch.source`'s form."""
         # Plain values, since torch.compile traces and guards on all that the function touches.
         names, multiply, rows, count = [entry.name for entry in recipe.inputs], self.multiply, size.m, size.e
-        gather, scatter, problem = recipe.gather, recipe.scatter, recipe.problem
+        gather, problem, stacked = recipe.gather, recipe.problem, recipe.stacks_outputs
+        row_lists = [output.scatter or "scatter" * recipe.scatter for output in recipe.outputs]
         per_expert = any(entry.per_expert for entry in recipe.inputs)
 
         def whole(arguments: Arguments, operands: Operands) -> Any:
@@ -47,9 +48,17 @@ class LibraryProduct:
                 return multiply({**operands, "x": x}) if bias is None else F.linear(x, operands["w"], bias)
 
             results = epilogue(product, [arguments[name] for name in names], experts, x.device)
-            if scatter:
-                return tuple(torch.empty_like(each).index_put_((arguments["scatter"],), each) for each in results)
-            return results
+
+            def scattered(result: Tensor, places: Tensor) -> Tensor:
+                if stacked:
+                    each = torch.arange(count, device=x.device)[:, None]
+                    return torch.empty_like(result).index_put_((each, places), result)
+                if places.dim() == 2 and experts is not None:
+                    places = places[experts[:, 0], torch.arange(rows, device=x.device)]
+                return torch.empty_like(result).index_put_((places,), result)
+
+            pairs = zip(results, row_lists, strict=True)
+            return tuple(scattered(result, arguments[name]) if name else result for result, name in pairs)
 
         return whole
 

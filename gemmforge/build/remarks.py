@@ -22,7 +22,7 @@ def remarks_on(recipes: Sequence[Recipe]) -> list[str]:
 
 def _unused_inputs(recipe: Recipe) -> Iterator[str]:
     read = {node.input.name for node in in_order(recipe.program.results.values()) if isinstance(node, Read)}
-    for name in (item.name for item in recipe.inputs if item.name not in read):
+    for name in (item.name for item in recipe.inputs if item.name not in {*read, *recipe.row_lists}):
         yield f"{recipe.position(f'inputs.{name}')}: no output of {recipe.name} depends on the input {quote(name)}"
 
 

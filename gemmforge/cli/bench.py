@@ -109,7 +109,7 @@ def _tasks(kernels: list[Built], out: Path, sizes: list[Size], pytorch: bool, ho
     recipe = kernels[0].recipe
     results = list(recipe.program.results.values())
     is_bare = len(results) == 1 and isinstance(results[0], Acc) and recipe.outputs[0].dtype == recipe.a.dtype
-    fused = pytorch and (not is_bare or recipe.gather or recipe.scatter)
+    fused = pytorch and (not is_bare or recipe.gather or recipe.scatters(recipe.outputs[0]))
     tasks = [BenchTask(tuple(kernels), size, pytorch=fused, out=out) for size in sizes or recipe.shapes]
     return tasks + [BenchTask(tuple(kernels), legal_size(recipe, _HOST_SIZE), "Host cost", host=True)] * host
 

@@ -60,6 +60,8 @@ class Input:
     table: tuple[int | None, ...] = ()  # a table's lengths; None is `any`
     per_expert: bool = False  # has a leading `e`, which the epilogue never sees
     integer: bool = False  # of a Python number
+    default: int | float | None = None  # what it reads as where a call passes None
+    column_major: bool = False
 
     @property
     def kind(self) -> Kind:

@@ -13,11 +13,9 @@ from ..epilogue import ir
 from ..epilogue.fold import to_f32
 from . import maths
 from .formats import round_to
-from .problem import ProductPart, ReferenceCall
+from .problem import KIND_TYPES, ProductPart, ReferenceCall
 
 Value = TypeVar("Value")
-
-KIND_TYPES = {"float": torch.float64, "int": torch.int64, "bool": torch.bool}
 
 
 class Arithmetic(ABC, Generic[Value]):

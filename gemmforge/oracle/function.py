@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..recipe.model import Recipe
+from ..recipe.model import Output, Recipe
 from ..recipe.signature import signature_of
 from ..runtime.bits import bits_of, can_read
 from ..runtime.overlap import check_memory, check_overlap
-from .evaluate import KIND_TYPES, Float64, evaluate
+from .evaluate import Float64, evaluate
 from .formats import encode
-from .problem import ReferenceCall
+from .problem import KIND_TYPES, ReferenceCall
 
 
 def reference_function(recipe: Recipe) -> Callable[..., Any]:
@@ -30,14 +30,14 @@ def reference_function(recipe: Recipe) -> Callable[..., Any]:
         call = ReferenceCall(
             recipe, {argument.name: value for argument, value in zip(signature.arguments, values, strict=True)}
         )
-        results = given or signature.allocate(sizes, call.device)
+        results = signature.allocate(sizes, call.device, given)
         if any(result.numel() for result in results):
             computed = _outputs(call)
-            for output, result in zip(recipe.outputs, results, strict=True):
-                if not given:
+            for at, (output, result) in enumerate(zip(recipe.outputs, results, strict=True)):
+                if not given or given[at] is None:
                     bits_of(result).zero_()
                 plain = result.resolve_neg()
-                _store(bits_of(plain), bits_of(encode(computed[output.name], output.dtype)), call.destinations())
+                _store(bits_of(plain), bits_of(encode(computed[output.name], output.dtype)), call, output)
                 if plain is not result:
                     result.copy_(plain)
         return results[0] if len(results) == 1 else tuple(results)
@@ -63,9 +63,11 @@ def _outputs(call: ReferenceCall) -> dict[str, Tensor]:
     return outputs
 
 
-def _store(result: Tensor, stored: Tensor, destinations: Tensor | None) -> None:
+def _store(result: Tensor, stored: Tensor, call: ReferenceCall, output: Output) -> None:
+    destinations = call.destinations(output)
     if destinations is None:
         result.copy_(stored.reshape(result.shape))
         return
-    kept = (destinations >= 0) & (destinations < result.shape[:-1].numel())
-    result[destinations[kept]] = stored[0, kept]
+    stacked = result if call.stacks_outputs else result[None]
+    experts, rows = ((destinations >= 0) & (destinations < stacked.shape[1])).nonzero(as_tuple=True)
+    stacked[experts, destinations[experts, rows]] = stored[experts, rows]

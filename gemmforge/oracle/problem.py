@@ -10,12 +10,14 @@ import torch
 from torch import Tensor
 
 from ..epilogue.fold import to_f32
-from ..epilogue.ir import Extent, Input, Shape, in_order
+from ..epilogue.ir import FULL, Extent, Input, Shape, in_order
 from ..recipe.model import Output, Recipe, Size
 from .formats import decode
 from .operands import EncodedMatrix, Side, read_matrix
 
 Arguments = Mapping[str, Any]  # by public name
+
+KIND_TYPES = {"float": torch.float64, "int": torch.int64, "bool": torch.bool}
 
 _PART_ELEMENTS = 1 << 25  # an epilogue keeps some tens of float64 tensors of this size alive
 
@@ -105,11 +107,11 @@ class ReferenceCall:
 
     def input(self, source: Input, part: ProductPart) -> Tensor:
         """A table as it is; anything else with two dimensions, of which those that broadcast have length 1."""
-        given = self.arguments[source.name]
-        if source.integer:
-            return torch.full((1, 1), int(given), dtype=torch.int64, device=self.device)
-        if source.dtype is None:
-            return torch.full((1, 1), to_f32(float(given)), dtype=torch.float64, device=self.device)
+        given = self.arguments.get(source.name)
+        if given is None or source.dtype is None:
+            number: Any = source.default if given is None else given
+            value = to_f32(float(number)) if source.kind == "float" else int(number)
+            return torch.full((1, 1), value, dtype=KIND_TYPES[source.kind], device=self.device)
         given = given[part.expert] if source.per_expert else given
         if source.table:
             return decode(given, source.dtype)
@@ -119,14 +121,22 @@ class ReferenceCall:
             given = given[part.rows_of(source.shape.rows)]
         return decode(given, source.dtype)[:, :cols]
 
-    def destinations(self) -> Tensor | None:
-        """The output row of each of the problem's rows, or -1 if no expert owns it. None if every row stays put."""
-        if not self.recipe.scatter and self.recipe.problem != "ragged_m":
+    def destinations(self, output: Output) -> Tensor | None:
+        """The output row of each of the problem's rows, or -1 if no expert owns it. None if every row stays put.
+
+        Like `output_shape`, it starts with experts or 1.
+        """
+        if not self.recipe.scatters(output) and self.recipe.problem != "ragged_m":
             return None
-        rows = torch.arange(self.size.m, device=self.device)
-        places = self.arguments["scatter"].long() if self.recipe.scatter else rows
-        owned = max((product.rows.stop for product in self.products), default=0)
-        return torch.where(rows < owned, places, -1)
+        places = torch.full((self.output_shape(output)[0], self.size.m), -1, device=self.device)
+        for product in self.products:
+            rows = torch.arange(product.rows.start, product.rows.stop, device=self.device)
+            if output.scatter and len(rows):
+                rows = self.input(self.recipe.input(output.scatter), product)[:, 0]
+            elif self.recipe.scatter:
+                rows = self.arguments["scatter"][rows]
+            places[self.place(FULL, product)] = rows
+        return places
 
     def _matrix(self, side: Side, expert: int) -> EncodedMatrix:
         own = self.recipe.stacks(side)

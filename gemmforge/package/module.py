@@ -47,13 +47,17 @@ def _function(signature: Signature, tensor: str) -> _Wrapper:
     result = tensor if count == 1 else f"tuple[{', '.join([tensor] * count)}]"
     declared = {
         argument: f"{argument.name}: {argument.number_type.__name__ if argument.is_number else tensor}"
+        + " | None" * bool(argument.default)
+        + " = None" * (argument.name in signature.omissible)
         for argument in signature.arguments
     }
+    outs = [tensor + " | None" * (not output.scatter) for output in signature.outputs]
+    out = tensor if count == 1 else f"tuple[{', '.join(outs)}]"
     positional = [text for argument, text in declared.items() if not argument.keyword]
     keywords = [text for argument, text in declared.items() if argument.keyword]
     scaled = [argument.name[0] for argument in declared if argument.keyword and argument.name.endswith("_scale")]
     helpers = ["pack_a", "pack_b", *(f"quantize_{operand}" for operand in scaled)]
-    return _Wrapper(signature, [*positional, "*", *keywords, f"out: {result} | None = None"], result, helpers)
+    return _Wrapper(signature, [*positional, "*", *keywords, f"out: {out} | None = None"], result, helpers)
 
 
 def _docstring(text: str) -> str:

@@ -86,5 +86,10 @@ def chosen(name: str, kind: Literal["tile", "geometry"]) -> KernelArgument:
     return KernelArgument(name, "scalar", (Parameter(name, kind, "i32", name),))
 
 
+def given(name: str, view: View) -> KernelArgument:
+    """Whether a call passed that tensor, and not None."""
+    return KernelArgument(name, "scalar", (Parameter(name, "given", "i32", view.name),))
+
+
 def number(name: str, source: str, integer: bool) -> KernelArgument:
     return KernelArgument(name, "scalar", (Parameter(name, "number", "i64" if integer else "f32", source),))

@@ -43,6 +43,7 @@ def json_schema() -> dict[str, Any]:
         "Target": TARGET.json_schema(),
         "Backends": {"anyOf": [everything, _one_or_list(BACKEND.json_schema())]},
     }
+    schema["$defs"]["NumberKeys"]["required"].append("default")
     keys = schema["properties"]
     keys["targets"]["anyOf"] = [everything, _one_or_list({"anyOf": [{"$ref": "#/$defs/Target"}, by_target]})]
     values = _one_or_list({"type": ["string", "number", "boolean"]})

@@ -1,7 +1,6 @@
 """Makes a `Recipe` from an `ir.Program` that was built in Python, under the same rules as one from YAML."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import get_args
 
@@ -11,7 +10,7 @@ from ..errors import Position, RecipeError, quote, suggest
 from .model import Layout, Operand, Output, Problem, Recipe, Size, Transform, Wanted
 from .operands import accumulators
 from .rebuild import rebuild_program
-from .rules import check_declarations, check_name, default_layout, with_shapes
+from .rules import check_declarations, check_name, default_layout, with_program, with_shapes
 from .spellings import INTEGER, BrokenRule, Complaint, KeyPath, read_group_size, read_name
 from .wanted import read_wanted
 
@@ -73,7 +72,7 @@ def recipe_from_program(
         _check_scalars(recipe)
         check_name(name)
         check_declarations(recipe)
-        return with_shapes(replace(recipe, program=rebuild_program(recipe)), shapes)
+        return with_shapes(with_program(recipe, rebuild_program(recipe)), shapes)
     except BrokenRule as broken:
         # No file shows the key or the recipe, so the message names them.
         place = f"at {quote('.'.join(map(str, broken.path)))} in the recipe {quote(name)}"

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path, PurePath
 
 from ..epilogue.ir import Group, Input, Program
@@ -13,7 +12,7 @@ from ..errors import Position, RecipeError
 from .inputs import read_input
 from .model import Operand, Output, Recipe, Scale, Size
 from .operands import accumulators
-from .rules import check_declarations, check_name, default_layout, with_shapes
+from .rules import check_declarations, check_name, default_layout, with_program, with_shapes
 from .schema import OperandKeys, RecipeKeys, validate
 from .spellings import BrokenRule, Complaint, read_name
 from .tree import Entries, Text, Tree, find, key_positions, refuse
@@ -31,7 +30,7 @@ def recipe_from_tree(tree: Tree, text: str, tuning_folder: Path | None) -> tuple
         source = _source(keys, tree)
         stored = {output.name: (output.dtype, find(tree, ("outputs", output.name))[0]) for output in recipe.outputs}
         program = parse_epilogue(source, recipe.acc.kind, recipe.inputs, recipe.groups, stored)
-        return with_shapes(replace(recipe, program=program), _sizes(keys, tree)), source.tokens
+        return with_shapes(with_program(recipe, program), _sizes(keys, tree)), source.tokens
     except BrokenRule as broken:
         if broken.at_key:
             raise RecipeError(find(tree, broken.path)[0], broken.problem, broken.hint) from None
@@ -57,7 +56,9 @@ def _declared(keys: RecipeKeys, tree: Entries, text: str, tuning_folder: Path | 
         groups=groups,
         epilogue=keys.epilogue.strip(),
         program=Program({}, {}),
-        outputs=tuple(Output(name, output.dtype, output.layout == "col") for name, output in keys.outputs.items()),
+        outputs=tuple(
+            Output(name, each.dtype, each.layout == "col", each.scatter or "") for name, each in keys.outputs.items()
+        ),
         wanted=read_wanted(_written(tree, "targets"), start),
         shapes=(),
         fast_math=keys.fast_math,
@@ -114,18 +115,12 @@ def _operand(name: str, keys: OperandKeys, tree: Tree) -> Operand:
 
 def _inputs(keys: RecipeKeys, groups: Sequence[Group], tree: Entries) -> tuple[Input, ...]:
     inputs = []
-    section = _written(tree, "inputs")
-    entries = section.entries.values() if isinstance(section, Entries) else ()
-    for (name, item), (_, written) in zip(keys.inputs.items(), entries, strict=True):
+    for name, item in keys.inputs.items():
         try:
-            inputs.append(read_input(name, item, groups) if item else Input(name, None, integer=_says_int(written)))
+            inputs.append(read_input(name, item, groups))
         except Complaint as complaint:
             raise refuse(tree, ("inputs", name, "shape"), complaint.problem, complaint.hint) from None
     return tuple(inputs)
-
-
-def _says_int(written: Tree) -> bool:
-    return isinstance(written, Text) and written.value.strip().lower() == "int"
 
 
 def _sizes(keys: RecipeKeys, tree: Tree) -> list[Size]:

@@ -1,22 +1,38 @@
-"""An input's `shape`: dimensions that broadcast by name, or the lengths of a table."""
+"""An input: its `shape`, of dimensions that broadcast by name or of a table's lengths, and its default."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 
+from ..dtypes import I64
+from ..epilogue.fold import to_f32
 from ..epilogue.ir import Axis, Extent, Group, Input, Shape
 from ..epilogue.shapes import MAX_GROUP, MAX_SCALE, describe_extent
 from ..errors import quote, suggest
 from .model import Problem
-from .schema import InputKeys
+from .schema import InputKeys, NumberKeys
 from .spellings import INTEGER, Complaint
 
 _DIMENSION = re.compile(r"(?:([0-9]{1,9})\*?)?([mnMN])((?:(?:\*|//?)\w{1,100}){0,8})")
 _FORMS = "Write m, n, a width such as n/2 or 2*n, n/GROUP, or for a table, a length or any."
 
 
-def read_input(name: str, keys: InputKeys, groups: Sequence[Group]) -> Input:
+def read_input(name: str, keys: InputKeys | NumberKeys, groups: Sequence[Group]) -> Input:
+    if isinstance(keys, NumberKeys):
+        item = Input(name, None, integer=keys.dtype == "int")
+    else:
+        item = replace(_read_tensor(name, keys, groups), column_major=keys.layout == "col")
+    if keys.default is None:
+        return item
+    # 1 and 1.0 are one default, with one fingerprint.
+    whole = item.kind != "float" and float(keys.default).is_integer()
+    return replace(item, default=int(keys.default) if whole else float(keys.default))
+
+
+def _read_tensor(name: str, keys: InputKeys, groups: Sequence[Group]) -> Input:
     dimensions = [re.sub(r" *([*/]) *", r"\1", " ".join(text.split())) for text in keys.shape]
     per_expert = dimensions[:1] in (["e"], ["E"])
     if per_expert:
@@ -43,12 +59,28 @@ def read_input(name: str, keys: InputKeys, groups: Sequence[Group]) -> Input:
 def check_input_shape(item: Input, groups: Sequence[Group], problem: Problem) -> None:
     if item.per_expert and problem == "dense":
         raise Complaint("a dense problem has no dimension e", "Remove it, or set `problem`, such as batched.")
-    if item.dtype is None and item != Input(item.name, None, integer=item.integer):
+    if item.dtype is None and item != Input(item.name, None, integer=item.integer, default=item.default):
         raise Complaint("an input with no dtype is a Python number, which has no shape", "Give it a dtype.")
     if item.table and item.shape != Shape():
         raise Complaint("a table has lengths, and no named dimension", "Remove one or the other.")
     _check_rank(len(item.table))
     check_extents(item.shape, groups)
+
+
+def check_default(item: Input) -> None:
+    if (default := item.default) is None:
+        return
+    if item.table:
+        raise Complaint("a table cannot have a default", "Remove it. An empty table reads 0 everywhere.")
+    if item.kind == "float":
+        if math.isnan(default) or (0 < abs(default) < math.inf and abs(to_f32(default)) in (0, math.inf)):
+            problem = f"{default} is outside the range of f32, in which an epilogue computes"
+            raise Complaint(problem, "Write inf, 0, or a magnitude from 1.4e-45 to 3.4e38.")
+        return
+    dtype = item.dtype or I64
+    low, high = (0, 1) if item.kind == "bool" else (int(dtype.lowest), int(dtype.highest))
+    if not (isinstance(default, int) and low <= default <= high):
+        raise Complaint(f"{default} is no value of {dtype}", f"Write a whole number from {low} to {high}.")
 
 
 def check_extents(shape: Shape, groups: Sequence[Group]) -> None:

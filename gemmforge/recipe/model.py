@@ -38,6 +38,7 @@ class Output:
     name: str
     dtype: Dtype
     column_major: bool = False
+    scatter: str = ""  # the input that lists its rows
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,17 @@ class Recipe:
 
     def deciding_values(self) -> set[Node]:
         return deciding_values((self.program.results[output.name], output.dtype) for output in self.outputs)
+
+    def input(self, name: str) -> Input:
+        return next(item for item in self.inputs if item.name == name)
+
+    def scatters(self, output: Output) -> bool:
+        return self.scatter or bool(output.scatter)
+
+    @property
+    def row_lists(self) -> list[str]:
+        """The inputs that outputs are scattered by."""
+        return list(dict.fromkeys(output.scatter for output in self.outputs if output.scatter))
 
     @property
     def a_k_major(self) -> bool:

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..dtypes import I32, I64
+from ..epilogue.ir import Extent, Program, Shape
 from ..epilogue.rules import broken_rule, width_step
-from ..errors import quote
+from ..errors import quote, suggest
 from ..runtime.integers import round_up
-from .inputs import check_input_shape
-from .model import Layout, Problem, Recipe, Size
+from .inputs import check_default, check_input_shape
+from .model import Layout, Output, Problem, Recipe, Size
 from .operands import check_operands
 from .spellings import BrokenRule, Complaint
 
@@ -97,6 +99,13 @@ def _check_inputs(recipe: Recipe) -> None:
             check_input_shape(item, recipe.groups, recipe.problem)
         except Complaint as complaint:
             raise BrokenRule((*path, "shape"), complaint.problem, complaint.hint) from None
+        try:
+            check_default(item)
+        except Complaint as complaint:
+            raise BrokenRule((*path, "default"), complaint.problem, complaint.hint) from None
+        if item.column_major and not (item.shape.rows and item.shape.cols):
+            problem = "only an input with both m and n has a layout"
+            raise BrokenRule((*path, "layout"), problem, "Remove the layout.")
 
 
 def _check_outputs(recipe: Recipe) -> None:
@@ -106,3 +115,29 @@ def _check_outputs(recipe: Recipe) -> None:
         if output.dtype.bits == 4 and output.column_major:
             problem = f"{output.dtype} is packed along N, so N must be contiguous"
             raise BrokenRule(("outputs", output.name, "layout"), problem, "Remove the layout.")
+        if output.scatter:
+            _check_row_list(recipe, output)
+
+
+def _check_row_list(recipe: Recipe, output: Output) -> None:
+    path, name, names = ("outputs", output.name, "scatter"), output.scatter, [item.name for item in recipe.inputs]
+    declare = "Name an input such as `slot: {shape: [m], dtype: i64}`."
+    if name not in names:
+        raise BrokenRule(path, f"there is no input {quote(name)}", f"{declare} {suggest(name, names)}".strip())
+    item = recipe.input(name)
+    if item.dtype not in (I32, I64) or item.shape != Shape(rows=Extent()):
+        raise BrokenRule(path, f"{quote(name)} does not hold an i32 or i64 for each row", declare)
+    if item.default is not None:
+        problem = f"{quote(name)} has a default, which would send every row to one place"
+        raise BrokenRule(path, problem, "Remove the default. To store no row, pass indices of -1.")
+
+
+def with_program(recipe: Recipe, program: Program) -> Recipe:
+    """The recipe with this epilogue, once its results suit the outputs."""
+    for output in recipe.outputs:
+        if output.scatter and program.results[output.name].shape.rows != Extent():
+            problem = f"{quote(output.name)} is reduced along m, so {quote(output.scatter)} does not list its rows"
+            raise BrokenRule(
+                ("outputs", output.name, "scatter"), problem, "Store it in place, and index it afterwards."
+            )
+    return replace(recipe, program=program)

@@ -10,6 +10,7 @@ from pydantic import (
     Field,
     GetCoreSchemaHandler,
     GetJsonSchemaHandler,
+    PlainValidator,
     ValidationError,
     model_validator,
 )
@@ -43,15 +44,6 @@ class Shorthand:
 
     def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         return {"anyOf": [dict(self.form), handler(schema)]}
-
-
-def _number_input(text: str) -> None:
-    """Gives no keys. Which of the two it is stays in the file's tree."""
-    if text.strip().lower() not in ("float", "int"):
-        raise Complaint(
-            f"an input is `float`, `int` or a mapping, not {quote(text)}",
-            "Write float or int for a Python number, or {shape: [n], dtype: bf16} for a tensor.",
-        )
 
 
 _DTYPE_ALONE = Shorthand(lambda text: {"dtype": text}, s.DTYPE.json_schema())
@@ -98,6 +90,38 @@ class OperandKeys(Keys):
 class InputKeys(Keys):
     shape: list[s.Dimension] = _required("Broadcasts by name, as [m, n/2]; or is a table, as [any, 64].", ["n"])
     dtype: s.DtypeName = _required("The type of the elements.", "bf16")
+    default: s.Number = Field(None, description="The argument may be None, and then reads as this number.")
+    layout: s.TensorLayoutName = Field("row", description="With col, M is the contiguous dimension.")
+
+
+class NumberKeys(Keys):
+    """A Python number."""
+
+    dtype: s.NumberType = _required("float or int.", "float")
+    default: s.Number = Field(None, description="The argument may be None, and then is this number.")
+
+
+def _is_number_type(text: object) -> bool:
+    return isinstance(text, str) and text.strip().lower() in ("float", "int")
+
+
+def _read_input(value: object) -> InputKeys | NumberKeys:
+    """`float` also spells f32, so only a missing shape beside a default tells a number's mapping from a tensor's."""
+    if isinstance(value, str) and not _is_number_type(value):
+        raise Complaint(
+            f"an input is `float`, `int` or a mapping, not {quote(value)}",
+            "Write float or int for a Python number, or {shape: [n], dtype: bf16} for a tensor.",
+        )
+    if isinstance(value, str):
+        return NumberKeys.model_validate({"dtype": value})
+    if isinstance(value, dict) and "shape" not in value and "default" in value and _is_number_type(value.get("dtype")):
+        return NumberKeys.model_validate(value)
+    return InputKeys.model_validate(value)
+
+
+_AnyInput = Annotated[
+    InputKeys | NumberKeys, PlainValidator(_read_input, json_schema_input_type=s.NumberType | InputKeys | NumberKeys)
+]
 
 
 class GroupKeys(Keys):
@@ -108,7 +132,8 @@ class GroupKeys(Keys):
 
 class OutputKeys(Keys):
     dtype: s.DtypeName = _required("The type that the value is stored as.", "bf16")
-    layout: s.OutputLayoutName = Field("row", description="With col, M is the contiguous dimension.")
+    layout: s.TensorLayoutName = Field("row", description="With col, M is the contiguous dimension.")
+    scatter: s.Name | None = Field(None, description="An [m] integer input: row i is stored at INPUT[i].")
 
 
 class SizeKeys(Keys):
@@ -133,9 +158,9 @@ class RecipeKeys(Keys):
     acc: s.DtypeName | None = Field(None, description="The accumulator: f32; f16 for f16 operands; i32 for i8.")
     gather: s.Flag = Field(False, description="Row i of the problem is a[gather[i]].")
     scatter: s.Flag = Field(False, description="Row i is stored at scatter[i].")
-    inputs: Annotated[
-        dict[s.Name, Annotated[InputKeys | None, Shorthand(_number_input, s.NUMBER_INPUT)]], _NO_ENTRIES
-    ] = Field({}, description="Further arguments, in order: float, int, or {shape, dtype}.")
+    inputs: Annotated[dict[s.Name, _AnyInput], _NO_ENTRIES] = Field(
+        {}, description="Further arguments, in order: float, int, or {shape, dtype}."
+    )
     groups: Annotated[dict[s.Name, GroupKeys], _NO_ENTRIES] = Field(
         {}, description="Named groups, for reductions, split and join."
     )

@@ -82,6 +82,7 @@ def _meaning(recipe: Recipe) -> dict[str, Any]:
         **{key: getattr(recipe, key) for key in ("layout", "problem", "gather", "scatter", "fast_math", "fast_accum")},
         # Only where set, so that other recipes keep the fingerprints that tables and results know them by.
         **({"batch_invariant": True} if recipe.batch_invariant else {}),
+        **({"row_lists": [out.scatter for out in recipe.outputs]} if recipe.row_lists else {}),
         "a": _operand(recipe.a),
         "b": _operand(recipe.b),
         "acc": recipe.acc.name,
@@ -116,6 +117,8 @@ def _input(item: ir.Input) -> dict[str, Any]:
         "table": list(item.table),
         "per_expert": item.per_expert,
         **({"integer": True} if item.integer else {}),
+        **({"default": repr(item.default)} if item.default is not None else {}),
+        **({"column_major": True} if item.column_major else {}),
     }
 
 
@@ -145,6 +148,7 @@ def _read_recipe(data: Mapping[str, Any]) -> Recipe:
         names={node: entry["name"] for node, entry in zip(nodes, data["nodes"], strict=True) if "name" in entry},
         multiples=tuple(ir.Multiple(_read_extent(extent), of, reason) for extent, of, reason in data["multiples"]),
     )
+    row_lists = data.get("row_lists", [""] * len(data["outputs"]))
     copied = "name doc layout problem gather scatter epilogue fast_math fast_accum text file_name"
     return Recipe(
         **{key: data[key] for key in copied.split()},
@@ -155,7 +159,10 @@ def _read_recipe(data: Mapping[str, Any]) -> Recipe:
         inputs=tuple(inputs.values()),
         groups=tuple(ir.Group(**group) for group in data["groups"]),
         program=program,
-        outputs=tuple(Output(name, DTYPES[dtype], column_major) for name, dtype, column_major, _ in data["outputs"]),
+        outputs=tuple(
+            Output(name, DTYPES[dtype], column_major, scatter)
+            for (name, dtype, column_major, _), scatter in zip(data["outputs"], row_lists, strict=True)
+        ),
         wanted=tuple(
             Wanted(TARGETS[target], backend, target_named, backend_named, Position(file, *at))
             for target, backend, target_named, backend_named, at in data["wanted"]
@@ -181,9 +188,11 @@ def _read_operand(data: Mapping[str, Any]) -> Operand:
 
 def _read_input(data: Mapping[str, Any]) -> ir.Input:
     dtype = data["dtype"] and DTYPES[data["dtype"]]
-    return ir.Input(
+    item = ir.Input(
         data["name"], dtype, _read_shape(data["shape"]), tuple(data["table"]), data["per_expert"], "integer" in data
     )
+    default = (float if item.kind == "float" else int)(data["default"]) if "default" in data else None
+    return dataclasses.replace(item, default=default, column_major="column_major" in data)
 
 
 def _read_node(entry: Mapping[str, Any], earlier: list[ir.Node], inputs: Mapping[str, ir.Input], file: str) -> ir.Node:

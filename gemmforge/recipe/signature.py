@@ -70,22 +70,25 @@ def _scales(name: str, operand: Operand, batch: tuple[Dim, ...], rows: str) -> l
 
 
 def _input(entry: Input) -> Argument:
+    default = "" if entry.default is None else repr(entry.default)
     if entry.dtype is None:
-        return Argument(entry.name, integer=entry.integer)
+        return Argument(entry.name, integer=entry.integer, default=default)
     table = tuple(Dim("any") if length is None else Dim(times=length) for length in entry.table)
-    dims = table or _dims(entry.shape, "m", entry.dtype)
-    return Argument(entry.name, _storage(entry.dtype), (_E if entry.per_expert else ()) + dims)
+    dims = (_E if entry.per_expert else ()) + (table or _dims(entry.shape, "m", entry.dtype))
+    return Argument(entry.name, _storage(entry.dtype), dims, column_major=entry.column_major, default=default)
 
 
 def _output(recipe: Recipe, output: Output) -> Argument:
     batch = _E if recipe.stacks_outputs else ()
-    dims = _dims(recipe.program.results[output.name].shape, "scattered" if recipe.scatter else "m", output.dtype)
+    rows = "scattered" if recipe.scatters(output) else "m"
+    dims = _dims(recipe.program.results[output.name].shape, rows, output.dtype)
     return Argument(
         output.name,
         _storage(output.dtype),
         batch + dims,
         column_major=output.column_major,
         in_place=overwritable_inputs(recipe, output),
+        scatter=output.scatter,
     )
 
 

@@ -22,6 +22,7 @@ MAX_NAME = 100
 MAX_INTEGER = 2**31 - 1
 
 _NUMBER = r"\+?[0-9][0-9_]{0,30}(\.[0-9]{0,30})?([eE]\+?[0-9]{1,2})?"
+_SIGNED_NUMBER = r"[-+]?(([0-9][0-9_]{0,60}(\.[0-9]{0,60})?|\.[0-9]{1,60})([eE][-+]?[0-9]{1,2})?|\.?inf)"
 _MATRIX_VALUE = {"type": "string", "pattern": r"\$"}
 
 
@@ -125,6 +126,17 @@ def _integer(text: str) -> int:
     return int(number)
 
 
+def _number(text: str) -> int | float:
+    """A whole number stays exact. As in YAML, infinity may be written .inf."""
+    text = text.strip().lower()
+    if text in ("true", "false"):
+        return int(text == "true")
+    if not re.fullmatch(_SIGNED_NUMBER, text):
+        raise Complaint(f"{quote(text)} is not a number", "Write one such as 0, -1, 1e-6 or -inf.")
+    digits = text.replace("_", "").replace(".inf", "inf")
+    return int(digits) if digits.lstrip("+-").isdigit() else float(digits)
+
+
 def read_group_size(text: str) -> int:
     size = _integer(text)
     if size > MAX_GROUP:
@@ -175,12 +187,17 @@ DTYPE = Spelled("a dtype", _dtype, ({"enum": list(DTYPES)}, _any_case(_DTYPE_SPE
 TARGET = Spelled("a target", _target, ({"enum": list(TARGETS)}, _any_case(_TARGET_SPELLINGS)))
 BACKEND = _choice("backend", BACKENDS, {"cute": "cutedsl", "cute_dsl": "cutedsl", "cute-dsl": "cutedsl"})
 INTEGER = Spelled("a number", _integer, ({"type": "integer", "minimum": 1}, _QUOTED_NUMBER))
-NUMBER_INPUT = {"anyOf": [{"enum": ["float", "int"]}, _any_case(["float", "int"]), _MATRIX_VALUE]}
 
 Prose = Annotated[str, Spelled("text", str, ({"type": ["string", "number", "boolean", "null"]},))]
 Name = Annotated[str, Spelled("a name", read_name, _NAME)]
 Flag = Annotated[bool, Spelled("true or false", _flag, ({"enum": [True, False, 1, 0]}, _any_case(_FLAGS)))]
 Count = Annotated[int, INTEGER]
+Number = Annotated[
+    Any,
+    Spelled(
+        "a number", _number, ({"type": ["number", "boolean"]}, {"pattern": f"^{_SIGNED_NUMBER}$", "type": "string"})
+    ),
+]
 GroupSize = Annotated[int, Spelled("a number", read_group_size, _GROUP_SIZES)]
 Format = Annotated[int, Spelled("a number", _format, ({"enum": [1, "1"]},))]
 DtypeName = Annotated[Dtype, DTYPE]
@@ -191,5 +208,6 @@ LayoutName = Annotated[Any, _choice("layout", ("nt", "nn", "tn", "tt"))]
 ProblemName = Annotated[Any, _choice("problem", ("dense", "batched", "ragged_m", "ragged_k"))]
 AxisName = Annotated[Any, _choice("axis", ("m", "n"), {"0": "m", "1": "n"})]
 OrderName = Annotated[Any, _choice("order", ("interleaved", "chunked"))]
-OutputLayoutName = Annotated[Any, _choice("output layout", ("row", "col"), {"column": "col"})]
+NumberType = Annotated[Any, _choice("type of number", ("float", "int"))]
+TensorLayoutName = Annotated[Any, _choice("layout", ("row", "col"), {"column": "col"})]
 TransformName = Annotated[Any, _choice("transform", _TRANSFORMS, {str(i): name for i, name in enumerate(_TRANSFORMS)})]

@@ -18,6 +18,10 @@ def refuse_backward(name: str, *_: Any) -> NoReturn:
     )
 
 
+def tensors_among(values: Sequence[Any]) -> list[torch.Tensor]:
+    return [value for value in values if isinstance(value, torch.Tensor)]
+
+
 def needs_gradient(name: str, tensors: Sequence[torch.Tensor], has_out: bool) -> bool:
     """Whether autograd must record the call. Raises for forward mode and for `out=`, which it cannot record."""
     if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):

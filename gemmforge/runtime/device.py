@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -28,6 +28,7 @@ class Call:
     work: Work
     views: Mapping[str, torch.Tensor]
     numbers: Mapping[str, float]
+    absent: Set[str] = frozenset()  # the views of inputs that are None. They show some other tensor's bytes
 
     def value(self, parameter: Parameter) -> Any:
         """A parameter's value. For a pointer or a tensor map that is the view itself."""
@@ -40,6 +41,8 @@ class Call:
                 return self.views[parameter.source].stride(parameter.dim)
             case "item_bytes":
                 return self.views[parameter.source].element_size()
+            case "given":
+                return int(parameter.source not in self.absent)
             case "size":
                 return getattr(self.work, parameter.source)
             case "number":

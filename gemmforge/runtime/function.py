@@ -15,13 +15,13 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from . import gpu
-from .autograd import NoBackward, needs_gradient, refuse_backward
+from .autograd import NoBackward, needs_gradient, refuse_backward, tensors_among
 from .binary import Binary, Choice, choose, of_one_backend
 from .device import Call, Device, usable_binaries
 from .dispatch import UNPINNED, Pins, Work
 from .integers import round_up
 from .operands import pack_operand, quantize_operand
-from .overlap import Overlaps, check_memory
+from .overlap import Overlaps, addresses_of, check_memory
 from .repeat import Repeat, key_reader, make_repeat
 from .signature import I64_RANGE, Signature, Sizes
 from .views import LARGEST_EXTENT, CallViews, SlowPathWarning, regions_of
@@ -57,10 +57,14 @@ class Function:
         self._number_places = [at for at, argument in enumerate(arguments) if argument.is_number]
         self._integer_places = [at for at, argument in enumerate(arguments) if argument.integer]
         self._pick_tensors = itemgetter(*(at for at, argument in enumerate(arguments) if not argument.is_number))
-        tensor_count = len(arguments) - len(self._number_places)
-        self._read_key = key_reader(tensor_count)
-        self._read_key_with_out = key_reader(tensor_count + len(signature.outputs))
+        self._number_defaults = {
+            at: arguments[at].default_number for at in self._number_places if arguments[at].default
+        }
         self._one_output = len(signature.outputs) == 1
+        self._needs_out = any(output.scatter for output in signature.outputs)
+        optional = tuple(bool(argument.default) for argument in arguments if not argument.is_number)
+        self._read_key = key_reader(optional)
+        self._read_key_with_out = key_reader(optional + (not self._one_output,) * len(signature.outputs))
         self._thread = _PerThread()
         self._choices: dict[Hashable, Choice] = {}
         self._usable: dict[torch.device, list[Binary]] = {}
@@ -118,13 +122,14 @@ class Function:
         traced = is_dynamo_compiling() or _len_torch_dispatch_stack() or _are_functorch_transforms_active()
         if traced and self.operator and not is_operator:
             return self.operator(values, out)
+        if self._number_defaults:
+            values = tuple(self._number_defaults.get(at) if each is None else each for at, each in enumerate(values))
         tensors, read_key = values, self._read_key
         numbers: Sequence[float] = ()
         outs: tuple[Any, ...] = ()
         if self._number_places:
             tensors, numbers = self._pick_tensors(values), [values[at] for at in self._number_places]
-        if out is not None:
-            outs = self.signature.given_outputs(out)
+        if (out is not None or self._needs_out) and (outs := self.signature.given_outputs(out)):
             tensors, read_key = tensors + outs, self._read_key_with_out
         try:
             key = (read_key(*tensors), *map(type, numbers)) if numbers else read_key(*tensors)
@@ -144,12 +149,11 @@ class Function:
             if self.operator and not is_operator and _must_dispatch(tensors):
                 return self.operator(values, out)
             sizes = self.signature.check(values, outs)
-            if not is_operator and needs_gradient(self.__name__, tensors, bool(outs)):
-                return self._run_recorded(values, tensors)
-            results = self._run_checked(sizes, tensors, numbers, bool(outs), key)
+            if not is_operator and needs_gradient(self.__name__, tensors_among(tensors), bool(outs)):
+                return self._run_recorded(values, tensors_among(tensors))
+            results = self._run_checked(sizes, tensors, numbers, outs, key)
         if outs:
-            torch._C._increment_version(outs)
-            results = outs
+            torch._C._increment_version(results)
         return results[0] if self._one_output else results
 
     def choose(self, work: Work, where: torch.device) -> Choice:
@@ -174,37 +178,36 @@ class Function:
         return NoBackward.apply(self.__name__, refuse_backward, lambda: self.run(values), *tensors)
 
     def _run_checked(
-        self, sizes: Sizes, tensors: tuple[torch.Tensor, ...], numbers: Sequence[float], has_out: bool, key: Hashable
+        self, sizes: Sizes, given: tuple[Any, ...], numbers: Sequence[float], outs: tuple[Any, ...], key: Hashable
     ) -> tuple[torch.Tensor, ...]:
-        """The general path. Gives the outputs that it allocated, and where it can caches a `Repeat` for next time."""
-        signature, where = self.signature, tensors[0].device
+        """The general path. `given` ends with `outs`. Gives the outputs, and caches a `Repeat` if it can."""
+        signature, where = self.signature, given[0].device
         if where.type == "meta":
-            return () if has_out else signature.allocate(sizes, where)
+            return signature.allocate(sizes, where, outs)
         device = self._open(where)
         work = self._work(sizes)
-        check_memory(signature, tensors)
-        overlaps = Overlaps(signature, tensors) if has_out else None
+        check_memory(signature, tensors_among(given))
+        results = signature.allocate(sizes, where, outs)
+        tensors = given[: len(given) - len(outs)] + results
+        overlaps = Overlaps(signature, tensors) if outs else None
         if overlaps:
-            overlaps.check([tensor.data_ptr() for tensor in tensors])
-        allocated = () if has_out else signature.allocate(sizes, where)
-        tensors += allocated
-        if 0 in (work.m, work.n, work.e, tensors[-1].numel()):
-            return allocated
+            overlaps.check(addresses_of(tensors))
+        if 0 in (work.m, work.n, work.e) or not any(result.numel() for result in results):
+            return results
 
         choice = self.choose(work, where)
         regions = regions_of(signature, choice.binary.launch)
-        call_views = CallViews(signature, sizes, keep_outputs=has_out and not signature.writes_every_row)
-        for region in regions:
-            call_views.add(region, tensors)
-        self._warn_of_copies(call_views.broken)
+        views = CallViews(signature, sizes, keep_outputs=bool(outs) and not signature.writes_every_row)
+        views.add(regions, tensors)
+        self._warn_of_copies(views.broken)
         specs = [signature.arguments[at] for at in self._number_places]
         named_numbers = {spec.name: spec.number_type(number) for spec, number in zip(specs, numbers, strict=True)}
-        relaunch = device.launch(Call(choice.binary, choice.geometry, work, call_views.views, named_numbers))
-        call_views.finish()
-        if relaunch and call_views.in_place and key:
-            repeat = make_repeat(relaunch, regions, call_views.views, tensors, allocated, overlaps)
-            _remember(self._thread.repeats, key, (repeat, any(tensor.requires_grad for tensor in tensors)))
-        return allocated
+        relaunch = device.launch(Call(choice.binary, choice.geometry, work, views.views, named_numbers, views.absent))
+        views.finish()
+        if relaunch and views.in_place and key:
+            repeat = make_repeat(relaunch, regions, views, given, tensors, overlaps)
+            _remember(self._thread.repeats, key, (repeat, any(each.requires_grad for each in tensors_among(given))))
+        return results
 
     def _open(self, where: torch.device) -> Device:
         try:
@@ -244,7 +247,7 @@ class Function:
 
 def _must_dispatch(values: Sequence[Any]) -> bool:
     """Whether a tracer or a tensor subclass has to see the call."""
-    keys = [torch._C._dispatch_keys(value) for value in values if isinstance(value, torch.Tensor)]
+    keys = [torch._C._dispatch_keys(value) for value in tensors_among(values)]
     return torch.jit.is_tracing() or any(own.has(torch._C.DispatchKey.Python) for own in keys)
 
 

@@ -41,6 +41,7 @@ class Parameter:
     | extent     | a view                   | its length along `dim`                                  |
     | stride     | a view                   | its stride along `dim`, in stored elements              |
     | item_bytes | a view                   | the size of one element, for indices of i32 or i64      |
+    | given      | a view                   | 0 if the call passed None for its tensor, or else 1     |
     | size       | "m", "n", "k" or "e"     | that size of the problem                                |
     | number     | a `float` or `int` input | its value                                               |
     | tile       | a field of `DynamicTile` | its value in the tile that the launch chose             |
@@ -52,7 +53,7 @@ class Parameter:
 
     name: str
     kind: Literal[
-        "pointer", "tensor_map", "extent", "stride", "item_bytes", "size", "number", "tile", "geometry", "null"
+        "pointer", "tensor_map", "extent", "stride", "item_bytes", "given", "size", "number", "tile", "geometry", "null"
     ]
     ctype: Literal["pointer", "tensor_map", "i32", "i64", "f32"]
     source: str = ""

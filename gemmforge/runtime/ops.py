@@ -16,9 +16,9 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch.utils._pytree import tree_leaves
 
 from . import flops
-from .autograd import NoBackward, needs_gradient, refuse_backward
+from .autograd import NoBackward, needs_gradient, refuse_backward, tensors_among
 from .function import Function
-from .signature import Signature
+from .signature import Argument, Signature
 
 # Python takes these as names, but a schema, an operator namespace or a traced graph does not.
 _TAKEN = ("Ellipsis", "NoneType", "name", "self")
@@ -58,7 +58,7 @@ class _Operators:
         count = self._count = len(signature.arguments)
         outputs = ["out"] if len(signature.outputs) == 1 else [f"out_{output.name}" for output in signature.outputs]
         names = _distinct([argument.name for argument in signature.arguments] + outputs)
-        kinds = ["SymInt" if each.integer else "float" if each.is_number else "Tensor" for each in signature.arguments]
+        kinds = [_kind(argument) for argument in signature.arguments]
         kinds += [f"Tensor(a{at}!)" for at in range(len(outputs))]
         fields = [f"{kind} {field}" for kind, field in zip(kinds, names, strict=True)]
         results = "Tensor" if len(outputs) == 1 else f"({', '.join(['Tensor'] * len(outputs))})"
@@ -66,6 +66,11 @@ class _Operators:
         self._writing = _define(library, out_name, f"({', '.join(fields)}) -> ()", self._run_out, self._fake_out)
         library.impl(name, self._autograd, "Autograd", with_keyset=True)
         library.impl(out_name, self._autograd_out, "Autograd", with_keyset=True)
+        if len(outputs) > 1:
+            # It traces to `empty`, so a compiled graph holds only the writing operator.
+            library.define(f"_new_{name}(int output, Tensor?[] tensors) -> Tensor")
+            library.impl(f"_new_{name}", self._allocate, "CompositeImplicitAutograd")
+            self._allocating = getattr(getattr(torch.ops, library.ns), f"_new_{name}").default
         torch.library.register_vmap(self._returning, self._batched, lib=library)
         for operator in (self._returning, self._writing):
             flops.offer(operator, signature)
@@ -74,14 +79,24 @@ class _Operators:
         compiling = torch.compiler.is_dynamo_compiling()
         if not compiling:
             flops.register_offered()
-        if out is None:
-            return self._returning(*values)
         outs = self._signature.given_outputs(out)
+        if not outs:
+            return self._returning(*values)
+        if any(each is None for each in outs):
+            tensors = [x for x, spec in zip(values, self._signature.arguments, strict=True) if not spec.is_number]
+            outs = tuple(self._allocating(at, [*tensors, *outs]) if x is None else x for at, x in enumerate(outs))
         if not compiling and torch._C._are_functorch_transforms_active():
             self._write_by_copy(values, outs)
         else:
             self._writing(*values, *outs)
         return outs[0] if len(outs) == 1 else outs
+
+    def _allocate(self, output: int, tensors: Sequence[torch.Tensor | None]) -> torch.Tensor:
+        """`tensors` are the call's inputs and then its `out`."""
+        rest = iter(tensors)
+        values: list[Any] = [0 if argument.is_number else next(rest) for argument in self._signature.arguments]
+        sizes = self._signature.check(values, list(rest))
+        return self._signature.outputs[output].allocate(sizes, values[0].device)
 
     def _write_by_copy(self, values: Sequence[Any], outs: Sequence[torch.Tensor]) -> None:
         """`torch.func` cannot transform an operator of ours that mutates."""
@@ -89,7 +104,7 @@ class _Operators:
         if not self._signature.writes_every_row:
             raise RuntimeError(f"{name} may leave rows of `out` as they are, so it takes no `out=` under torch.func")
         self._signature.check(values, outs)
-        needs_gradient(name, _tensors([*values, *outs]), has_out=True)
+        needs_gradient(name, tensors_among([*values, *outs]), has_out=True)
         results = self._returning(*values)
         for out, result in zip(outs, (results,) if len(outs) == 1 else results, strict=True):
             out.copy_(result)
@@ -114,7 +129,8 @@ class _Operators:
 
     def _fake(self, *values: Any) -> Any:
         _tag_compile_caches(self._signature)
-        results = self._signature.allocate(self._signature.check(values), values[0].device)
+        sizes = self._signature.check(values, self._signature.given_outputs(None))
+        results = self._signature.allocate(sizes, values[0].device)
         return results[0] if len(results) == 1 else results
 
     def _fake_out(self, *values: Any) -> None:
@@ -123,7 +139,7 @@ class _Operators:
     def _autograd(self, keys: DispatchKeySet, *values: Any) -> Any:
         if _only_the_kernel_remains(keys):
             return self._function.run(values)
-        name, tensors = self._signature.name, _tensors(values)
+        name, tensors = self._signature.name, tensors_among(values)
         if needs_gradient(name, tensors, has_out=False):
             return NoBackward.apply(name, self._refusal, lambda: _redispatch(self._returning, keys, values), *tensors)
         return _redispatch(self._returning, keys, values)
@@ -133,7 +149,7 @@ class _Operators:
         if _only_the_kernel_remains(keys):
             self._function.run(values[: self._count], outs)
         else:
-            needs_gradient(self._signature.name, _tensors(values), has_out=True)
+            needs_gradient(self._signature.name, tensors_among(values), has_out=True)
             torch._C._increment_version(outs)
             _redispatch(self._writing, keys, values)
 
@@ -182,8 +198,11 @@ def _entry_like(batch: torch.Tensor, dim: int) -> torch.Tensor:
     return batch.new_empty(batch.shape[:dim] + batch.shape[dim + 1 :])
 
 
-def _tensors(values: Sequence[Any]) -> list[torch.Tensor]:
-    return [value for value in values if isinstance(value, torch.Tensor)]
+def _kind(argument: Argument) -> str:
+    """As a schema spells it."""
+    return ("SymInt" if argument.integer else "float" if argument.is_number else "Tensor") + "?" * bool(
+        argument.default
+    )
 
 
 def _distinct(names: Sequence[str], taken: Collection[str] = ()) -> list[str]:

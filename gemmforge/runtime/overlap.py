@@ -21,7 +21,9 @@ class Footprint:
     span: int
 
     @classmethod
-    def of(cls, tensor: torch.Tensor) -> Footprint:
+    def of(cls, tensor: torch.Tensor | None) -> Footprint:
+        if tensor is None:
+            return cls(1, (), 0)
         item = tensor.element_size()
         dims = zip(tensor.shape, tensor.stride(), strict=True)
         steps = tuple((length, stride * item) for length, stride in dims if length > 1)
@@ -53,7 +55,7 @@ class Footprint:
 class Overlaps:
     """The overlap check for tensors of these shapes and strides, at any addresses. Inputs come before outputs."""
 
-    def __init__(self, signature: Signature, tensors: Sequence[torch.Tensor]) -> None:
+    def __init__(self, signature: Signature, tensors: Sequence[Any]) -> None:
         names = [argument.name for argument in signature.arguments if not argument.is_number]
         self._signature = signature
         self._first_output = len(names)
@@ -88,12 +90,16 @@ class Overlaps:
                 )
 
 
-def check_overlap(signature: Signature, values: Sequence[Any], outs: Sequence[torch.Tensor]) -> None:
+def addresses_of(tensors: Sequence[torch.Tensor | None]) -> list[int]:
+    return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
+
+
+def check_overlap(signature: Signature, values: Sequence[Any], outs: Sequence[torch.Tensor | None]) -> None:
     """For a call that has passed `Signature.check`."""
     if outs:
         inputs = [value for spec, value in zip(signature.arguments, values, strict=True) if not spec.is_number]
         tensors = [*inputs, *outs]
-        Overlaps(signature, tensors).check([tensor.data_ptr() for tensor in tensors])
+        Overlaps(signature, tensors).check(addresses_of(tensors))
 
 
 def check_memory(signature: Signature, tensors: Sequence[torch.Tensor]) -> None:

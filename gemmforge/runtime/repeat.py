@@ -5,18 +5,18 @@ The generated code holds only counts and positions, never a name from a recipe.
 """
 
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import torch
 
 from .device import Relaunch
-from .overlap import Footprint, Overlaps
-from .views import Region
+from .overlap import Footprint, Overlaps, addresses_of
+from .views import CallViews, Region
 
-# Takes the call's tensors and numbers, launches, and gives the outputs that it allocated.
+# Takes the call's tensors and numbers, launches, and gives the outputs.
 # Gives None, with no launch, if the call needs the general path after all.
-Repeat = Callable[[Sequence[torch.Tensor], Sequence[float]], tuple[torch.Tensor, ...] | None]
+Repeat = Callable[[Sequence[torch.Tensor | None], Sequence[float]], tuple[torch.Tensor, ...] | None]
 
 _REPEAT = """
 def make(index, current_device, on_device, run, check_overlap, allocators, movers, alignments, addresses, extents):
@@ -32,12 +32,12 @@ def make(index, current_device, on_device, run, check_overlap, allocators, mover
         {addresses} = {read_addresses}
         if {any_moved}:
             if check_overlap:
-                check_overlap([{addresses}])
+                check_overlap([{every_address}])
             if {any_misaligned} or {any_freed}:
                 return None
             {moves}
         run(numbers)
-        return ({allocated})
+        return ({outputs})
 
     return repeat
 """
@@ -55,66 +55,76 @@ _MOVE = """
 def make_repeat(
     relaunch: Relaunch,
     regions: Sequence[Region],
-    views: Mapping[str, torch.Tensor],
-    tensors: Sequence[torch.Tensor],
-    allocated: Sequence[torch.Tensor],
+    call_views: CallViews,
+    given: Sequence[torch.Tensor | None],
+    tensors: Sequence[torch.Tensor | None],
     overlaps: Overlaps | None,
 ) -> Repeat:
-    """`tensors` ends with `allocated`. The result holds none of them, so it keeps no memory alive."""
-    addresses = [tensor.data_ptr() for tensor in tensors]
-    alignments = [tensor.element_size() for tensor in tensors]
-    parts: list[list[tuple[Callable[[int], None], int]]] = [[] for _ in tensors]
+    """`tensors` is `given` with every output filled in. The result holds none of them, so it keeps no memory alive."""
+    addresses = addresses_of(tensors)
+    present = {at: tensor for at, tensor in enumerate(tensors) if tensor is not None}
+    new = tuple(at for at in present if at >= len(given) or given[at] is None)
+    alignments = {at: tensor.element_size() for at, tensor in present.items()}
+    parts: dict[int, list[tuple[Callable[[int], None], int]]] = {at: [] for at in present}
     for region in regions:
-        at = region.tensor
-        alignments[at] = max(alignments[at], region.align)
-        parts[at] += [(relaunch.mover(view.name), views[view.name].data_ptr() - addresses[at]) for view in region.views]
-    given = len(tensors) - len(allocated)
-    return _repeat_maker(given, len(tensors))(
+        for view in region.views:
+            at = call_views.owners[view.name]
+            alignments[at] = max(alignments[at], region.align)
+            parts[at].append((relaunch.mover(view.name), call_views.views[view.name].data_ptr() - addresses[at]))
+    outputs = range(len(tensors) - len(call_views.signature.outputs), len(tensors))
+    return _repeat_maker(len(given), tuple(present), new, outputs)(
         relaunch.index,
         relaunch.current_device,
         functools.partial(_on_device, relaunch.index),
         relaunch.run,
         overlaps and overlaps.check,
-        [_allocator(tensor) for tensor in allocated],
-        [_mover(own) for own in parts],
-        alignments,
-        addresses,
-        [(tensor.element_size(), Footprint.of(tensor).span) for tensor in tensors[:given]],
+        [_allocator(present[at]) for at in new],
+        [_mover(own) for own in parts.values()],
+        alignments.values(),
+        [addresses[at] for at in present],
+        [(tensor.element_size(), Footprint.of(tensor).span) for tensor in given if tensor is not None],
     )
 
 
 @functools.cache
-def key_reader(count: int) -> Callable[..., Hashable]:
-    """Reads a cache key from `count` tensors: all that the checks and the choice of binary depend on."""
+def key_reader(optional: tuple[bool, ...]) -> Callable[..., Hashable]:
+    """Reads a cache key from some tensors: all that the checks and the choice of binary depend on.
+
+    `optional` says for each whether it may be None.
+    """
     facts = "type(t{0}), t{0}.shape, t{0}.stride(), t{0}.dtype, t{0}.device, t{0}.requires_grad, t{0}.is_neg()"
-    return eval(f"lambda {_each('t{0}', range(count))}: ({_each(facts, range(count))})")
+    forms = (facts, f"(None if t{{0}} is None else ({facts}))")
+    key = ", ".join(forms[may_be_none].format(at) for at, may_be_none in enumerate(optional))
+    return eval(f"lambda {_each('t{0}', range(len(optional)))}: ({key})")
 
 
 @functools.cache
-def _repeat_maker(given: int, count: int) -> Callable[..., Repeat]:
-    every, new = range(count), range(given, count)
+def _repeat_maker(passed: int, present: tuple[int, ...], new: tuple[int, ...], outputs: range) -> Callable[..., Repeat]:
+    """A call passes the first `passed` tensors, some as None. Those that are `present` are the caller's, or `new`."""
+    own = [at for at in present if at not in new]
     source = _REPEAT.format(
         allocators=_each("allocate{0}", new),
-        movers=_each("move{0}", every),
-        alignments=_each("align{0}", every),
-        befores=_each("before{0}", every),
-        given=_each("tensor{0}", range(given)),
+        movers=_each("move{0}", present),
+        alignments=_each("align{0}", present),
+        befores=_each("before{0}", present),
+        given=_each("tensor{0}", range(passed)),
         allocate=_each("tensor{0} = allocate{0}()", new, "; "),
-        addresses=_each("address{0}", every),
-        read_addresses=_each("tensor{0}.data_ptr()", every),
-        any_moved=_each("address{0} != before{0}", every, " or "),
-        any_misaligned=_each("address{0} % align{0} or not address{0}", every, " or "),
-        any_freed=_each(_FREED, range(given), " or "),
-        extents=_each("(item{0}, span{0})", range(given)),
-        moves=_each(_MOVE, every, ""),
-        allocated=_each("tensor{0},", new, " "),
+        addresses=_each("address{0}", present),
+        read_addresses=_each("tensor{0}.data_ptr()", present),
+        every_address=", ".join(f"address{at}" if at in present else "0" for at in range(outputs.stop)),
+        any_moved=_each("address{0} != before{0}", present, " or "),
+        any_misaligned=_each("address{0} % align{0} or not address{0}", present, " or "),
+        any_freed=_each(_FREED, own, " or "),
+        extents=_each("(item{0}, span{0})", own),
+        moves=_each(_MOVE, present, ""),
+        outputs=_each("tensor{0},", outputs, " "),
     )
     names: dict[str, Any] = {}
     exec(compile(source, "<repeat>", "exec"), names)
     return names["make"]
 
 
-def _each(pattern: str, numbers: range, separator: str = ", ") -> str:
+def _each(pattern: str, numbers: Iterable[int], separator: str = ", ") -> str:
     return separator.join(map(pattern.format, numbers))
 
 

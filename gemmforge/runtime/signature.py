@@ -10,6 +10,7 @@ import math
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -72,6 +73,8 @@ class Argument:
     transform: str = "none"  # of a pre-tiled operand
     in_place: tuple[str, ...] = ()  # the inputs that this output may overwrite
     integer: bool = False  # of a Python number
+    default: str = ""  # the number that None stands for, as text since JSON has no infinity
+    scatter: str = ""  # the input that lists this output's rows
 
     @property
     def is_number(self) -> bool:
@@ -80,6 +83,11 @@ class Argument:
     @property
     def number_type(self) -> type:
         return int if self.integer else float
+
+    @property
+    def default_number(self) -> float:
+        """Of a Python number."""
+        return self.number_type(self.default)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -116,12 +124,15 @@ class Argument:
         return f"[{', '.join(map(str, self.dims))}]"
 
     def __str__(self) -> str:
-        if self.is_number:
-            return "a Python integer" if self.integer else "a Python number"
-        notes = [", column-major"] * self.column_major + [f", pre-tiled ({self.transform})"] * (
-            self.transform != "none"
-        )
-        return f"{' or '.join(self.dtypes)} {self.shape_text}{''.join(notes)}"
+        number = "a Python integer" if self.integer else "a Python number"
+        facts = {
+            number if self.is_number else f"{' or '.join(self.dtypes)} {self.shape_text}": True,
+            "column-major": self.column_major,
+            f"pre-tiled ({self.transform})": self.transform != "none",
+            f"or None for {self.default}": self.default,
+            f"given in `out`, with row i stored at {self.scatter}[i]": self.scatter,
+        }
+        return ", ".join(fact for fact, holds in facts.items() if holds)
 
 
 @dataclass(frozen=True)
@@ -146,7 +157,13 @@ class Signature:
 
     @property
     def writes_every_row(self) -> bool:
-        return self.problem != "ragged_m" and self.outputs[0].dims[0].axis != "scattered"
+        return self.problem != "ragged_m" and all(Dim("scattered") not in output.dims for output in self.outputs)
+
+    @property
+    def omissible(self) -> list[str]:
+        """The inputs that a call may leave out: those with a default that no required input follows."""
+        positional = [argument for argument in self.arguments if not argument.keyword]
+        return [argument.name for argument in takewhile(lambda argument: argument.default, positional[::-1])]
 
     @property
     def docstring(self) -> str:
@@ -154,6 +171,7 @@ class Signature:
         lines = [self.doc.strip() or f"The fused GEMM `{self.name}`.", "", "Args:"]
         lines += [f"    {argument.name}: {argument}" for argument in self.arguments]
         lines.append("    out: where to write the results, if not to new tensors")
+        lines[-1] += "; None stands for a new one" * (len(self.outputs) > 1)
         lines += ["", "Returns:", *(f"    {output.name}: {output}" for output in self.outputs), ""]
         lines += [f"{rule.dim} must be a multiple of {rule.of}." for rule in self.rules]
         lines += ["M may stand for any number of leading dimensions."] * self.leading
@@ -161,7 +179,11 @@ class Signature:
 
     def for_inspect(self) -> inspect.Signature:
         kinds = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-        parameters = [inspect.Parameter(argument.name, kinds[argument.keyword]) for argument in self.arguments]
+        defaults = dict.fromkeys(self.omissible)
+        parameters = [
+            inspect.Parameter(each.name, kinds[each.keyword], default=defaults.get(each.name, inspect.Parameter.empty))
+            for each in self.arguments
+        ]
         return inspect.Signature([*parameters, inspect.Parameter("out", kinds[True], default=None)])
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[tuple[Any, ...], Any]:
@@ -180,25 +202,33 @@ class Signature:
                 raise TypeError(f"{self.name}() got an unexpected argument '{name}'; it takes {', '.join(names)}")
         rest = names[len(args) :]
         missing = [name for name in rest if name not in kwargs]
-        if missing:
+        if missing and (missing := [name for name in missing if name not in self.omissible]):
             raise TypeError(f"{self.name}() is missing required arguments: {', '.join(missing)}")
-        return (*args, *[kwargs[name] for name in rest]), kwargs.get("out")
+        return (*args, *[kwargs.get(name) for name in rest]), kwargs.get("out")
 
     def given_outputs(self, out: Any) -> tuple[Any, ...]:
-        """`out` as a tuple, which is empty if there is none."""
-        if out is None:
-            return ()
-        given = tuple(out) if isinstance(out, (tuple, list)) else (out,)
+        """`out` as a tuple, with None for each output to allocate. It is empty if that is all of them."""
+        count = len(self.outputs)
+        given = (None,) * count if out is None else tuple(out) if isinstance(out, (tuple, list)) else (out,)
         if len(given) != len(self.outputs):
             names = ", ".join(output.name for output in self.outputs)
             wanted = "one tensor" if len(self.outputs) == 1 else f"a tuple of {len(self.outputs)} tensors ({names})"
             raise TypeError(f"{self.name}: `out` must be {wanted}, got {len(given)}")
-        return given
+        missing = [output for output, tensor in zip(self.outputs, given, strict=True) if tensor is None]
+        for output in missing:
+            if output.scatter:
+                raise TypeError(
+                    f"{self.name}: {self.output_label(output)} must be given, since `{output.scatter}` scatters its "
+                    "rows and the call cannot know how many it has"
+                )
+        return () if len(missing) == count else given
 
     def check(self, values: Sequence[Any], outs: Sequence[Any] = ()) -> Sizes:
         """Refuses a wrong type, dtype, device or shape, and gives the call's sizes."""
         given = [(f"`{spec.name}`", spec, value) for spec, value in zip(self.arguments, values, strict=True)]
-        given += [(self.output_label(spec), spec, value) for spec, value in zip(self.outputs, outs, strict=False)]
+        given = [(label, spec, value) for label, spec, value in given if value is not None or not spec.default]
+        written = zip(self.outputs, outs, strict=False)
+        given += [(self.output_label(spec), spec, value) for spec, value in written if value is not None]
         for label, spec, value in given:
             self._check_type(label, spec, value, values[0])
         tensors = [entry for entry in given if not entry[1].is_number]
@@ -213,8 +243,10 @@ class Signature:
             self._check_shape(label, spec, tensor, sizes)
         return sizes
 
-    def allocate(self, sizes: Sizes, device: torch.device | str) -> tuple[torch.Tensor, ...]:
-        return tuple(output.allocate(sizes, device) for output in self.outputs)
+    def allocate(self, sizes: Sizes, device: torch.device | str, outs: Sequence[Any] = ()) -> tuple[torch.Tensor, ...]:
+        """Every output: those that `outs` holds, and new tensors for the rest."""
+        pairs = zip(self.outputs, outs or [None] * len(self.outputs), strict=True)
+        return tuple(output.allocate(sizes, device) if out is None else out for output, out in pairs)
 
     def output_label(self, output: Argument) -> str:
         return "`out`" if len(self.outputs) == 1 else f"`out[{self.outputs.index(output)}]` ({output.name})"
@@ -255,7 +287,7 @@ class Signature:
                     f"{self.name}: {label} must be {len(spec.dims)}-D, of shape {spec.shape_text}, got {list(shape)}"
                 )
             for dim, length in zip(spec.dims, shape, strict=True):
-                if dim.axis not in ("", "any"):
+                if dim.axis not in ("", "any") and not spec.scatter:
                     found.setdefault(dim.axis, length * dim.over)
         return Sizes(**found)
 
@@ -264,7 +296,7 @@ class Signature:
         flat = spec.name == "a_scale" and spec.keyword and len(shape) == len(spec.dims)
         wanted = list(spec.flat_shape(sizes) if flat else spec.shape(sizes))
         for at, dim in enumerate(spec.dims[: len(shape)]):
-            if dim.axis == "any":
+            if dim.axis == "any" or (spec.scatter and dim.axis == "scattered"):
                 wanted[at] = shape[at]
         if len(shape) != len(wanted) or any(have != want for have, want in zip(shape, wanted, strict=True)):
             problem = f"M = {sizes.m}, N = {sizes.n}, K = {sizes.k}" + (f", E = {sizes.e}" * (self.problem != "dense"))

@@ -14,6 +14,7 @@ from .signature import Argument, Signature, Sizes
 LARGEST_EXTENT = 2**31 - 2**13
 _LARGEST_MAP_STRIDE = 2**40 - 1
 _MAP_ALIGN = 16
+_B = 1  # its place among a call's tensors
 
 
 class SlowPathWarning(UserWarning):
@@ -63,14 +64,29 @@ class CallViews:
     sizes: Sizes
     keep_outputs: bool  # what the kernel leaves unwritten must survive a copy
     views: dict[str, torch.Tensor] = field(default_factory=dict)
+    owners: dict[str, int] = field(default_factory=dict)  # the tensor that each view lies in
+    absent: set[str] = field(default_factory=set)  # as in `Call`
     broken: list[tuple[str, str]] = field(default_factory=list)  # each copied tensor, and the rule that it broke
     in_place: bool = True  # every view lies in the caller's own memory
     _flat: dict[int, torch.Tensor] = field(default_factory=dict)
     _copies: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)
 
-    def add(self, region: Region, tensors: Sequence[torch.Tensor]) -> None:
+    def add(self, regions: Sequence[Region], tensors: Sequence[torch.Tensor | None]) -> None:
+        for region in regions:
+            if (tensor := tensors[region.tensor]) is not None:
+                self._add_given(region, tensor)
+        for region in regions:
+            if tensors[region.tensor] is None:
+                self._add_absent(region)
+
+    def finish(self) -> None:
+        """Copies outputs back, once the kernel is launched."""
+        for destination, source in reversed(self._copies):
+            copy_bits(destination, source)
+
+    def _add_given(self, region: Region, tensor: torch.Tensor) -> None:
         if region.tensor not in self._flat:
-            self._flat[region.tensor] = self._flatten(region, tensors[region.tensor].detach())
+            self._flat[region.tensor] = self._flatten(region, tensor.detach())
         part = self._cut(region, self._flat[region.tensor])
         if max(part.shape, default=0) > LARGEST_EXTENT:
             raise self._refusal(region, f"has a dimension longer than {LARGEST_EXTENT}, the most that a kernel indexes")
@@ -81,12 +97,18 @@ class CallViews:
             view = _align_unit_dim_strides(part, region.align)
             if rule := _broken_rule(view, region):
                 view = self._copy(region, part, rule)
-        self.views.update((entry.name, view) for entry in region.views)
+        for entry in region.views:
+            self.views[entry.name], self.owners[entry.name] = view, region.tensor
 
-    def finish(self) -> None:
-        """Copies outputs back, once the kernel is launched."""
-        for destination, source in reversed(self._copies):
-            copy_bits(destination, source)
+    def _add_absent(self, region: Region) -> None:
+        """The kernel discards what it reads of this input. So the start of `b` serves, and nothing is allocated."""
+        lender = next(self.views[name] for name, owner in self.owners.items() if owner == _B)
+        vector = bits_of(lender).as_strided((_MAP_ALIGN // lender.element_size(),), (1,)).view(region.spec.dtype)
+        rank = len(region.spec.dims)
+        view = vector.view(*[1] * (rank - 1), -1) if rank else vector[0]
+        for entry in region.views:
+            self.views[entry.name], self.owners[entry.name] = view, _B
+            self.absent.add(entry.name)
 
     def _flatten(self, region: Region, tensor: torch.Tensor) -> torch.Tensor:
         spec = region.spec

@@ -57,7 +57,7 @@ def time_trials(
     yield Step(PREPARING)
     problem, product = problem or Problem(machine, recipe, size), product_of(recipe)
     sets = [(arguments, product.prepare(arguments)) for arguments in problem.sets]
-    contenders = {trial.name: _on_arguments(right[trial.name]) for trial in survivors}
+    contenders = {trial.name: _on_arguments(right[trial.name], problem) for trial in survivors}
     contenders[BARE] = lambda _, operands: product.multiply(operands)
 
     budget = Method(method.seconds * len(contenders), method.regime, method.least_rounds)
@@ -87,5 +87,5 @@ def check_winners(machine: Machine, kernels: Sequence[Built], timeout: float) ->
         yield [(built.sha256, {"checked": True} if verdict.ok else {"failure": verdict.complaint})]
 
 
-def _on_arguments(function: Callable[..., object]) -> Callable[..., object]:
-    return lambda arguments, _: function(**arguments)
+def _on_arguments(function: Callable[..., object], problem: Problem) -> Callable[..., object]:
+    return lambda arguments, _: function(**arguments, out=problem.out)

@@ -22,7 +22,7 @@ class Bounds:
     """Its tensors are [batches or experts, the problem's rows, columns]. Rows that no expert owns stay unbounded."""
 
     def __init__(self, call: ReferenceCall, output: Output) -> None:
-        self.output, self.stacks_outputs, self.destinations = output, call.stacks_outputs, call.destinations()
+        self.output, self.stacks_outputs, self.destinations = output, call.stacks_outputs, call.destinations(output)
         shape, floating = call.output_shape(output), output.dtype.kind == "float"
         # The ends are values of the output's dtype, so f32 holds them.
         ends = torch.float32 if floating else torch.int64
@@ -101,13 +101,14 @@ class Bounds:
             if self.destinations is None:
                 stored, kept = result[:, block], None
             else:
-                places = self.destinations[block].clamp(0, result.shape[1] - 1)
-                stored, kept = result[:, places], places == self.destinations[block]
+                places = self.destinations[:, block].clamp(0, result.shape[1] - 1)
+                each = torch.arange(experts, device=result.device)[:, None]
+                stored, kept = result[each, places], places == self.destinations[:, block]
             values = self._decode(stored)
             right = (values >= self.lo[:, block]) & (values <= self.hi[:, block])
             if values.is_floating_point():
                 right |= values.isnan() & self.nan_passes[:, block]
-            yield block, stored, ~right if kept is None else ~right & kept[:, None]
+            yield block, stored, ~right if kept is None else ~right & kept[..., None]
 
     def _decode(self, stored: Tensor) -> Tensor:
         dtype = self.output.dtype

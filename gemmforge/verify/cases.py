@@ -1,6 +1,6 @@
 """The sizes, data and grids that a binary is checked on. They follow from its tile, stages and cluster."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 from typing import Any, Literal
 
@@ -23,11 +23,12 @@ class Case:
     layer: Layer
     aligned: bool = True
     product: float | None = field(default=None, repr=False)  # as in `make_arguments`
+    omitted: tuple[str, ...] = field(default=(), repr=False)  # the inputs that are None
 
     @property
     def counts(self) -> bool:
         """Toward how much of an output is bounded. Other cases may rightly give NaN."""
-        return self.layer != "extremes" and self.size.k > 0
+        return self.layer != "extremes" and self.size.k > 0 and not self.omitted
 
 
 class ForcedGrid(Pins):
@@ -66,6 +67,14 @@ def cases_for(
     if recipe.problem == "ragged_k":
         pipeline_k *= experts - 1  # so that some expert's range of K wraps around the pipeline
     default = ForcedGrid()
+
+    def with_defaults(whole: Case) -> list[tuple[Case, list[ForcedGrid]]]:
+        """Any two inputs that have a default are once on opposite sides, so that a mix-up shows."""
+        names = [item.name for item in recipe.inputs if item.default is not None]
+        bits = range(len(names).bit_length())
+        omissions = (tuple(name for at, name in enumerate(names, 1) if at >> bit & 1) for bit in bits)
+        return [(replace(whole, omitted=omitted), [default]) for omitted in omissions]
+
     splits = [ForcedGrid(ways) for ways in sorted({2, 3, launch.most_splits}) if 1 < ways <= launch.most_splits]
     if effort == "tiny":
         return [
@@ -73,6 +82,7 @@ def cases_for(
             (case(min(rows - 1, 37), cols - 24 if cols > 24 else cols, 40, "identity"), [default]),
             (case(5, 9, 13, "random", aligned=False), [default]),
             (case(3, 8, 0, "integers"), [default]),
+            *with_defaults(case(19, 40, 24, "integers")),
         ]
 
     # Coarse sizes, which most binaries of a recipe share.
@@ -93,6 +103,7 @@ def cases_for(
         (case(33, 9, 1, "integers", aligned=False), [default]),
         (case(163, 136, 40, "extremes"), [default]),
         (case(37, 72, 0, "integers"), [default]),
+        *with_defaults(case(rows + 1, cols + 136, 72, "integers")),
     ]
 
 

@@ -35,7 +35,7 @@ def make_arguments(
     uneven: bool = False,
     product: float | None = None,
 ) -> dict[str, Any]:
-    """Contiguous arguments by name, in the signature's order.
+    """Dense arguments by name, in the signature's order.
 
     Experts get equal shares, unless `uneven`: then one is empty, the last rows belong to none, and some rows
     are gathered from or scattered to places out of range. With `product`, operands and inputs have one sign, and the
@@ -109,7 +109,11 @@ class _Maker:
             return self.host.choice((0.5, 0.75, 1.25, 1.5)) if self.exact else self.host.uniform(0.5, 1.5)
         sizes = Sizes(self.size.m, self.size.n, self.size.k, self.size.e)
         shape = tuple(ANY_LENGTH if dim.axis == "any" else dim.length(sizes) for dim in argument.dims)
-        return encode(self._input_values(source.name, source.dtype, shape), source.dtype)
+        listed = source.name in self.recipe.row_lists
+        values = self._row_list(source, shape) if listed else self._input_values(source.name, source.dtype, shape)
+        if source.column_major:
+            return encode(values.mT.contiguous(), source.dtype).mT
+        return encode(values, source.dtype)
 
     def routing(self) -> dict[str, Tensor]:
         recipe, m = self.recipe, self.size.m
@@ -121,12 +125,19 @@ class _Maker:
         if recipe.gather:
             made["gather"] = self._indices((m,), self.a_rows, self.uneven).to(width)
         if recipe.scatter:
-            # Two indices below the output's rows and two above. `integers` has none: that may take another path.
-            strays = self.uneven and self.layer != "integers"
-            count = m + SPARE_ROWS * self.uneven + 4 * strays
-            places = torch.randperm(count, generator=self.generator, device=self.device)[:m]
-            made["scatter"] = (places - 2 * strays).to(width)
+            made["scatter"] = self._destinations().to(width)
         return made
+
+    def _destinations(self) -> Tensor:
+        # Two indices below the output's rows and two above. `integers` has none: that may take another path.
+        strays = self.uneven and self.layer != "integers"
+        count = self.size.m + SPARE_ROWS * self.uneven + 4 * strays
+        return torch.randperm(count, generator=self.generator, device=self.device)[: self.size.m] - 2 * strays
+
+    def _row_list(self, source: Input, shape: tuple[int, ...]) -> Tensor:
+        """No row repeats, even between experts where they share an output."""
+        lists = self.size.e if source.per_expert and self.recipe.stacks_outputs else 1
+        return torch.stack([self._destinations() for _ in range(lists)]).expand(1, *shape)[0].contiguous()
 
     def _unscaled(self, dtype: Dtype, shape: tuple[int, ...], identity: bool) -> tuple[Tensor, float]:
         """An operand's elements, and roughly their standard deviation."""

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -25,12 +26,17 @@ _SIZES = {"quick": Size(800, 712, 1160), "tiny": Size(48, 72, 72)}
 _BATCHES = {"quick": ((0, 1), (3, 20), (77, 208), (131, 800)), "tiny": ((0, 1), (19, 48))}
 
 
-def invariant_outputs(program: ir.Program) -> set[str]:
-    """Those that the promise covers: none of their values comes from another row, or from the row's number."""
+def invariant_outputs(program: ir.Program, row_lists: Collection[str] = ()) -> set[str]:
+    """Those that the promise covers: none of their values comes from another row, or from the row's number.
+
+    The check puts the rows' numbers in `row_lists`, so what reads those is left out too.
+    """
 
     def spans_rows(node: ir.Node) -> bool:
         if isinstance(node, ir.Reduce | ir.Split | ir.Join):
             return node.group.axis == "m"
+        if isinstance(node, ir.Read):
+            return node.input.name in row_lists
         return isinstance(node, ir.Coordinate) and node.axis == "m"
 
     whole = {name: node for name, node in program.results.items() if node.shape.rows == ir.Extent()}
@@ -51,7 +57,7 @@ class InvarianceChecker:
         self._arguments = make_arguments(recipe, self._size, device, layer="integers" if effort == "tiny" else "random")
         dims = [dim for argument in self._signature.arguments for dim in argument.dims if dim.axis == "m"]
         self._unit = math.lcm(*(dim.over for dim in dims))  # rows that share an argument move together
-        self._covered = invariant_outputs(recipe.program)
+        self._covered = invariant_outputs(recipe.program, recipe.row_lists)
         self._standard: dict[str, Tensor] = {}
 
     def check(self, function: Function, launch: Launch) -> list[Failure]:
@@ -83,8 +89,8 @@ class InvarianceChecker:
 
     def _rows(self, argument: Argument, first: int, end: int) -> Any:
         value = self._arguments[argument.name]
-        if argument.name == "scatter" and argument.keyword:
-            return torch.arange(end - first, dtype=value.dtype, device=value.device)
+        if argument.name in ("scatter", *self._recipe.row_lists):
+            return torch.arange(end - first, dtype=value.dtype, device=value.device).repeat(*value.shape[:-1], 1)
         if argument.name == "offsets" and self._recipe.problem == "ragged_m":
             return (value - first).clamp(0, end - first)
         for at, dim in enumerate(argument.dims):

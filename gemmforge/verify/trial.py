@@ -31,10 +31,13 @@ class Trial:
     def __init__(self, recipe: Recipe, case: Case, device: torch.device) -> None:
         self.device, self._size = device, case.size
         seed = zlib.crc32(repr(case).encode())
-        self._plain = make_arguments(recipe, case.size, device, seed, case.layer, True, case.product)
+        self._plain = make_arguments(recipe, case.size, device, seed, case.layer, True, case.product) | dict.fromkeys(
+            case.omitted
+        )
         self.expected = expect(recipe, self._plain)
         self.label = f"{self.expected.label}, {case.layer}" + ", unaligned" * (not case.aligned)
         self.label += f", a product near {case.product:g}" if case.product else ""
+        self.label += f", without {', '.join(case.omitted)}" if case.omitted else ""
         self._place(partial(Frame, aligned=case.aligned))
 
     def moved(self, frame: Callable[..., Frame]) -> "Trial":
@@ -47,14 +50,15 @@ class Trial:
         signature, size = self.expected.signature, self._size
         self.arguments = dict(self._plain)
         for argument in signature.arguments:
-            if not argument.is_number:
-                plain = self._plain[argument.name]
-                place = frame(plain.shape, plain.dtype, dense=argument.transform != "none")
+            if isinstance(plain := self._plain[argument.name], Tensor):
+                place = frame(
+                    plain.shape, plain.dtype, column_major=argument.column_major, dense=argument.transform != "none"
+                )
                 self.arguments[argument.name] = place.hold(plain)
         sizes = Sizes(size.m, size.n, size.k, size.e, scattered=size.m + SPARE_ROWS)
         self.frames = [frame(out.shape(sizes), out.dtype, column_major=out.column_major) for out in signature.outputs]
-        destinations = self.expected.bounds[0].destinations
-        self.guards = [_guards(place, destinations, self.device) for place in self.frames]
+        pairs = zip(self.frames, self.expected.bounds, strict=True)
+        self.guards = [_guards(place, bounds.destinations, self.device) for place, bounds in pairs]
 
     def attempt(self, function: Callable[..., Any]) -> PendingCall:
         buffers = [frame.buffer(self.device) for frame in self.frames]
@@ -86,10 +90,10 @@ def _guards(frame: Frame, destinations: Tensor | None, device: torch.device) -> 
     if destinations is None:
         frame.cut(guards).fill_(False)
         return guards
-    rows = frame.shape[0]
+    rows = frame.shape[-2]
     places = torch.where((destinations >= 0) & (destinations < rows), destinations, rows)
-    unwritten = torch.ones(rows + 1, dtype=torch.bool, device=device).index_fill_(0, places, False)
-    frame.cut(guards).copy_(unwritten[:rows, None])
+    unwritten = torch.ones(len(places), rows + 1, dtype=torch.bool, device=device).scatter_(1, places, False)
+    frame.cut(guards).copy_(unwritten[:, :rows].reshape(*frame.shape[:-1], 1))
     return guards
 
 

@@ -14,8 +14,11 @@ from gemmforge.oracle.formats import decode, encode
 from gemmforge.paths import RECIPES
 from gemmforge.recipe.load import load_recipe, recipes_from_text
 from gemmforge.recipe.model import Size
+from gemmforge.recipe.signature import signature_of
+from gemmforge.runtime.signature import Sizes
 from gemmforge.verify import legal_size, make_arguments
 from tests.support.handwritten import catalogue
+from tests.support.inline import inline, tensor
 from tests.support.random_recipes import random_recipe
 
 CATALOGUE = catalogue()
@@ -35,7 +38,8 @@ def baseline(recipe, size, epilogue=None):
         pytest.skip("needs a GPU: PyTorch has no such product on the CPU")
     epilogue = epilogue or pytorch.define(pytorch.source(recipe, size, product.fuses_bias))
     arguments = make_arguments(recipe, size, "cpu", layer="integers")
-    expected = reference_function(recipe)(**arguments)
+    out = signature_of(recipe).allocate(Sizes(size.m, size.n, size.k, size.e), "cpu") if recipe.row_lists else None
+    expected = reference_function(recipe)(**arguments, out=out)
     expected = expected if isinstance(expected, tuple) else (expected,)
     return product.around(recipe, size, epilogue), (arguments, product.prepare(arguments)), expected
 
@@ -86,6 +90,18 @@ def test_other_problems_and_operands_agree_with_the_reference(keys):
         f"{{name: x, a: bf16, {b} {keys}, epilogue: out = acc + bias, outputs: {{out: bf16}}}}"
     )
     function, arguments, expected = baseline(recipe, Size(32, 48, 64, 1 if recipe.problem == "dense" else 2))
+    assert share_near(recipe, function(*arguments), expected) == 1
+
+
+@pytest.mark.parametrize("problem", ["dense", "batched", "ragged_m"])
+def test_an_output_is_scattered_by_its_own_list(problem):
+    recipe = inline(
+        "q = acc; k = acc",
+        problem=problem,
+        inputs={"slot": tensor("i64", *["e"] * (problem != "dense"), "m")},
+        outputs={"q": "bf16", "k": {"dtype": "bf16", "scatter": "slot"}},
+    )
+    function, arguments, expected = baseline(recipe, Size(32, 48, 64, 1 if problem == "dense" else 2))
     assert share_near(recipe, function(*arguments), expected) == 1
 
 

@@ -91,3 +91,35 @@ def test_plans_that_cannot_serve_a_problem_are_refused(kind, change, reason):
     plain = next(plan for plan in offered if plan.consumers * plan.cluster == 1 and not plan.split_k)
     with pytest.raises(Unsupported, match=reason):
         admit(recipe, replace(plain, **change))
+
+
+LISTED = {
+    "epilogue": "gate, up = split(acc + c, pair); out = gate - up + bias; kept = gate; few = amax(up, block)",
+    "groups": {"pair": group("n", 2, "chunked"), "block": group("n", 16)},
+    "outputs": {
+        "kept": {"dtype": "bf16", "scatter": "slot"},
+        "out": "bf16",
+        "few": {"dtype": "f32", "scatter": "slot"},
+    },
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "target", "chain"),
+    [
+        *[(kind, "sm_90a", turn % 2 - 1) for turn, kind in enumerate(PROBLEMS)],
+        ("ragged_m", "sm_90a", 0),
+        ("ragged_m", "sm_100a", -1),
+        ("ragged_m", "gfx1250", -1),
+        ("all", "gfx1250", -1),
+    ],
+)
+def test_row_lists_defaults_and_column_major_inputs_in_every_problem(kind, target, chain):
+    expert = ["e"] * ("problem" in PROBLEMS[kind])
+    inputs = {
+        "slot": tensor("i64", *expert * (kind != "ragged_k"), "m"),
+        "c": tensor("bf16", "m", "n") | {"layout": "col", "default": 1},
+        "bias": tensor("f32", *expert, "n/2") | {"default": -2},
+    }
+    recipe = inline(**LISTED, inputs=inputs, **PROBLEMS[kind])
+    assert_simulates(recipe, fallback_chains(recipe, TARGETS[target], "gluon")[chain][0])

@@ -940,6 +940,10 @@ def stored_layout(tile):
 
 
 def read_staged(tile, buffer):
+    return Fragment(transposed(read_as_stored(tile, buffer)) if tile.transposed else read_as_stored(tile, buffer))
+
+
+def read_as_stored(tile, buffer):
     layout, width = stored_layout(tile)
     if as_matrices(tile, layout):
         rows = [[None] * len(layout.cols.offsets) for _ in layout.rows.offsets]
@@ -948,7 +952,7 @@ def read_staged(tile, buffer):
             for word, pair in zip(words, places, strict=True):
                 for position, (row, col) in enumerate(pair):
                     rows[row][col] = Stored(word, position)
-        return Fragment(rows)
+        return rows
     address = swizzled(tile, buffer, layout)
     suffix, kind, count = access(tile.format, width)
     text = f"ld.shared{suffix} {asm_vector(0, count)}, [${count}];"
@@ -956,7 +960,7 @@ def read_staged(tile, buffer):
     def run(row, col):
         return elements(ptx(text, [kind] * count, address(row, col)), tile.format, width)
 
-    return Fragment([[x for col in layout.cols.offsets[::width] for x in run(row, col)] for row in layout.rows.offsets])
+    return [[x for col in layout.cols.offsets[::width] for x in run(row, col)] for row in layout.rows.offsets]
 
 
 def write_staged(tile, buffer, x):

@@ -722,12 +722,12 @@ def output_buffer(count):
 def store_by_rows(results, arguments, work, count):
     """Threads copy the buffer out themselves. All have done so by the next subtile's barrier."""
     buffer = output_buffer(count)
-    places = [destinations(tile, arguments, work) for tile in OUTPUTS]
+    places0 = destinations(OUTPUTS[0], destination, arguments, work)
     for tile, x in zip(OUTPUTS, results, strict=True):
         write_staged(tile, buffer, x)
     wait_for_stores()  # since `wait_for_output_buffer` assumes one TMA store for each subtile
     sync_tile_threads()
-    copy_rows(arguments.to_out_, OUTPUTS[0], buffer, places[0], work.n0)
+    copy_rows(arguments.to_out_, OUTPUTS[0], buffer, places0, work.n0)
 
 
 def row_threads(tile):
@@ -736,9 +736,9 @@ def row_threads(tile):
     return across, (thread_index() & (TILE_THREADS - 1)) // across, range(0, TILE_M, TILE_THREADS // across)
 
 
-def destinations(tile, arguments, work):
+def destinations(tile, place_of, arguments, work):
     _, row, downs = row_threads(tile)
-    places = [destination(arguments, work, work.m0 + row + down) for down in downs]
+    places = [place_of(arguments, work, work.m0 + row + down) for down in downs]
     if TILE_M % downs.step:
         places[-1] = where(row + downs[-1] < TILE_M, places[-1], -1)
     return places

@@ -250,3 +250,33 @@ def test_an_int_travels_in_64_bits_and_never_wraps(fake):
     with pytest.raises(ValueError, match="must lie in"):
         function(**arguments(), seed=2**63)
     assert [launch["values"]["seed"] for launch in fake.launches] == seeds
+
+
+def test_an_input_that_is_none_follows_b_in_repeated_calls(fake):
+    optional = tuple(replace(each, default="0.0") if each.name == "c" else each for each in SIGNATURE.arguments)
+    parameters = (*LAUNCH.parameters, Parameter("has_c", "given", "i32", "c"))
+    function = affine(fake, replace(SIGNATURE, arguments=optional), None, parameters=parameters)
+    calls = [arguments(seed=seed) | ({"c": None} if seed % 3 else {}) for seed in range(6)]
+    for given in calls:
+        function(**given)
+    for given, launch in zip(calls, fake.launches, strict=True):
+        absent, values = given["c"] is None, launch["values"]
+        assert (values["has_c"], values["c"]) == (not absent, given["b" if absent else "c"].data_ptr())
+    assert len(fake.named("cuTensorMapEncodeTiled")) == 2 * 3
+
+
+def test_repeated_calls_allocate_the_outputs_that_are_none(fake):
+    outputs = (*SIGNATURE.outputs, Argument("more", ("float32",), (Dim("m"), Dim("n"))))
+    views = (*LAUNCH.views, View("more", "more", True, 16))
+    parameters = (*LAUNCH.parameters, Parameter("more", "pointer", "pointer", "more"))
+    function = affine(fake, replace(SIGNATURE, outputs=outputs), views=views, parameters=parameters)
+    given, kept = arguments(), []
+    for turn in range(6):
+        own = torch.empty(6, 8)
+        kept.append(results := function(**given, out=(None, own) if turn % 2 else (own, None)))
+        assert results[turn % 2] is own and torch.equal(results[0], expected(**given))
+        assert fake.launches[-1]["values"]["more"] == results[1].data_ptr()
+    assert len({result.data_ptr() for results in kept for result in results}) == 12
+    assert len(fake.named("cuTensorMapEncodeTiled")) == 2 * 3
+    with pytest.raises(ValueError, match=r"\(more\) overlaps `c`"):
+        function(**given, out=(None, given["c"]))

@@ -15,7 +15,7 @@ from gemmforge.recipe.load import recipes_from_text
 from gemmforge.runtime.ops import register
 from tests.support.fake_kernel import affine, arguments, expected
 from tests.support.fake_toolchain import ROOT
-from tests.support.inline import inline
+from tests.support.inline import inline, tensor
 from tests.support.oracle_device import oracle_function
 
 GATED = """
@@ -234,7 +234,7 @@ def test_flops_are_counted_though_the_counter_is_imported_last():
     program = """
 import sys, torch
 from gemmforge.runtime.ops import register
-from tests.support.inline import inline
+from tests.support.inline import inline, tensor
 from tests.support.oracle_device import oracle_function
 function, ones = oracle_function(inline()), torch.ones(8, 16).bfloat16()
 register([function], "late")
@@ -264,3 +264,45 @@ def test_an_int_that_changes_compiles_once():
     compiled = torch.compile(lambda x, seed: function(x, x, seed), fullgraph=True, dynamic=True, backend=backend)
     assert all(torch.equal(compiled(ones, seed), function(ones, ones, seed)) for seed in (5, 2**60 + 1))
     assert len(graphs) == 1
+
+
+def cache_write():
+    recipe = inline(
+        "q = acc * alpha + bias; k = acc",
+        name="write",
+        inputs={
+            "slot": tensor("i64", "m"),
+            "alpha": {"dtype": "float", "default": 2},
+            "bias": tensor("f32", "n") | {"default": 1},
+        },
+        outputs={"q": "f32", "k": {"dtype": "f32", "scatter": "slot"}},
+    )
+    return oracle_function(recipe)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_none_for_inputs_and_outputs_compiles_once_for_every_size(backend):
+    function = cache_write()
+    registered(function)
+    torch.compiler.reset()
+
+    @torch.compile(fullgraph=True, dynamic=True, backend=backend)
+    def step(a, b, slot, cache):
+        return function(a, b, slot, out=(None, cache))[0]
+
+    for rows, stance in ((6, "default"), (9, "fail_on_recompile")):
+        a, b, *_ = arguments(m=rows).values()
+        cache, acc = torch.zeros(rows + 5, 8), a.float() @ b.float().T
+        with torch.compiler.set_stance(stance):
+            assert torch.equal(step(a, b, torch.arange(rows) + 5, cache), 2 * acc + 1)
+        assert torch.equal(cache[5:], acc) and not cache[:5].any()
+
+
+def test_only_the_writing_operator_takes_a_scattered_output():
+    ops, (a, b, *_) = registered(cache_write()), arguments().values()
+    values = (a, b, torch.arange(6), None, None)
+    checks = torch.library.opcheck(ops.write_out, (*values, torch.zeros(6, 8), torch.zeros(7, 8)))
+    assert set(checks.values()) == {"SUCCESS"}
+    for trace in (lambda call: call, lambda call: make_fx(call, tracing_mode="fake")):
+        with pytest.raises(TypeError, match="must be given"):
+            trace(ops.write)(*values)

@@ -29,7 +29,7 @@ class OracleDevice:
 
     def launch(self, call):
         self.launched.append(call.binary)
-        given = {**call.views, **call.numbers}
+        given = {**call.views, **call.numbers, **dict.fromkeys(call.absent)}
         outs = [given.pop(f"{spec.name}.") for spec in self.signature.outputs]
         outs = [out.mT if spec.column_major else out for spec, out in zip(self.signature.outputs, outs, strict=True)]
         self.reference(**given, out=tuple(outs))

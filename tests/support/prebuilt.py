@@ -109,6 +109,39 @@ def hard_case_recipes():
             groups={"g": group("n", 32), "h": group("m", 16)},
             outputs={"across": "i64", "down": "i32"},
         ),
+        "defaults": inline(
+            "out = where(keep, acc * alpha + bias + c, gain) + step + count",
+            name="defaults",
+            inputs={
+                "alpha": {"dtype": "float", "default": 0.5},
+                "gain": tensor("f32", "m"),
+                "bias": tensor("bf16", "n") | {"default": 3},
+                "c": tensor("bf16", "m", "n") | {"default": -0.25},
+                "keep": tensor("bool", "m", "n") | {"default": True},
+                "step": tensor("i64") | {"default": -7},
+                "count": {"dtype": "int", "default": 2},
+            },
+        ),
+        "cache_write": inline(
+            "q = acc; k = acc + 1; v = acc * 2; peak = amax(acc, g)",
+            name="cache_write",
+            inputs={"slot": tensor("i64", "m"), "other": tensor("i32", "m")},
+            groups={"g": group("n", 16)},
+            outputs={
+                "q": "bf16",
+                "k": {"dtype": "bf16", "scatter": "slot"},
+                "peak": {"dtype": "f32", "scatter": "slot"},
+                "v": {"dtype": "f16", "scatter": "other"},
+            },
+        ),
+        "turned": inline(
+            "out = acc + c + wide",
+            name="turned",
+            inputs={
+                "c": tensor("bf16", "m", "n") | {"layout": "col"},
+                "wide": tensor("f32", "m", "n") | {"layout": "col"},
+            },
+        ),
         "powers": inline("out = 3 ** cast(acc, i32) - 1", name="powers", outputs={"out": "i64"}),
         "groups": inline(
             "z = acc + bias; peak = amax(z, across); total = sum(exp(z), across); top = amax(z, down)",

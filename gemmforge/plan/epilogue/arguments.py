@@ -5,7 +5,7 @@ import re
 from ...recipe.model import Recipe
 from ...runtime.launch import View
 from ...targets import Backend
-from ..arguments import KernelArgument, index_list, number, pointer_view, size, tensor_map
+from ..arguments import KernelArgument, given, index_list, number, pointer_view, size, tensor_map
 from .schedule import Schedule
 from .values import TensorChunk
 
@@ -18,7 +18,11 @@ class EpilogueArguments:
         self.staged: dict[TensorChunk, KernelArgument] = {}  # moved between global and shared memory
         self.pointers: dict[TensorChunk, KernelArgument] = {}  # addressed by threads
         self.numbers: dict[str, KernelArgument] = {}
+        self.given: dict[TensorChunk, KernelArgument] = {}  # for inputs that have a default
         self.indices = [index_list("scatter")] if recipe.scatter else []
+        self.row_lists = list(
+            dict.fromkeys(rows for store in schedule.program.stores if (rows := store.tensor.row_list))
+        )
         for tile in (*schedule.inputs, *schedule.outputs):
             tensor, ones = tile.tensor, (1,) * (tile.tensor.rank - 2)
             block, box = (*ones, *tile.block), (*ones, *tile.box)
@@ -30,8 +34,9 @@ class EpilogueArguments:
             for read, lanes in schedule.direct_reads.items()
         ]
         widths += [(store.tensor, width) for store, width in schedule.direct_stores.items()]
-        if schedule.program.moves_rows:
-            widths += [(store.tensor, 16 // store.tensor.dtype.storage_bytes) for store in schedule.staged_stores]
+        moved = (store.tensor for store in schedule.staged_stores if schedule.program.moves(store.tensor))
+        widths += [(tensor, 16 // tensor.dtype.storage_bytes) for tensor in moved]
+        widths += [(rows, 1) for rows in self.row_lists]
         for tensor in dict(widths):
             item = tensor.dtype.storage_bytes
             align = item * max(width for other, width in widths if other == tensor)
@@ -41,11 +46,23 @@ class EpilogueArguments:
                 self.numbers[value.detail] = number(
                     self._name(f"in_{value.detail}"), value.detail, value.register == "i64"
                 )
+            elif value.op == "given":
+                view = (self.staged.get(value.detail) or self.pointers[value.detail]).view
+                assert view
+                self.given[value.detail] = given(self._name(f"has_{view.name.removeprefix('in_')}"), view)
 
     @property
     def all(self) -> list[KernelArgument]:
         tensors = [*self.staged.values(), *self.pointers.values()]
-        return list(dict.fromkeys([*tensors, *self.numbers.values(), *self.indices, size("m"), size("n")]))
+        scalars = [*self.numbers.values(), *self.given.values()]
+        return list(dict.fromkeys([*tensors, *scalars, *self.indices, size("m"), size("n")]))
+
+    def destination(self, output: TensorChunk) -> str:
+        """The kernel's function that gives the place of each of this output's rows."""
+        return self.destination_by(output.row_list) if output.row_list else "destination"
+
+    def destination_by(self, row_list: TensorChunk) -> str:
+        return f"destination_{self.pointers[row_list].name}"
 
     def _view(self, tensor: TensorChunk, align: int) -> View:
         chunk, chunks = tensor.piece
@@ -55,7 +72,7 @@ class EpilogueArguments:
     def _name(self, wanted: str) -> str:
         name = re.sub(r"[^A-Za-z0-9_]", "x", wanted)[:32]
         # These endings belong to a view's parameters, and the rest are functions of the kernel.
-        reserved = r"(_pointer|_extent\d|_stride\d|^to_[if]\d\d|^in_one_thread|^in_bounds)$"
+        reserved = r"(_pointer|_extent\d|_stride\d|^to_[if]\d\d|^in_one_thread|^in_bounds|^has_subtile)$"
         while name in self._taken or re.search(reserved, name):
             name += "_"
         self._taken.add(name)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache
 
-from ...dtypes import I32, I64
+from ...dtypes import I32, I64, Kind
 from ...epilogue import ir
 from ...epilogue.chunks import PARTS, PIECES
 from ...epilogue.ops import REDUCTIONS
@@ -33,7 +33,19 @@ class TileProgram:
     stores: tuple[OutputStore, ...]
     names: Mapping[Value, str]
     origins: Mapping[Domain, ir.Node]  # a node that needs each domain, for errors
-    moves_rows: bool = False  # some rows are scattered, or are another expert's and must not be stored
+    scatter: bool = False  # the recipe's own, which moves every output that has no row list
+    ragged: bool = False  # a tile's last rows may be another expert's, and must not be stored
+
+    def scatters(self, output: TensorChunk) -> bool:
+        return self.scatter or output.row_list is not None
+
+    def moves(self, output: TensorChunk) -> bool:
+        """Whether each of its rows has a destination, which may be none."""
+        return self.ragged or self.scatters(output)
+
+    @cached_property
+    def moves_rows(self) -> bool:
+        return any(self.moves(store.tensor) for store in self.stores)
 
     @cached_property
     def values(self) -> list[Value]:
@@ -92,8 +104,8 @@ class _Lowering:
 
     def program(self) -> TileProgram:
         stores = [store for output in self.recipe.outputs for store in self._stores(output)]
-        moves_rows = self.recipe.scatter or problem_of(self.recipe).ragged_m
-        return TileProgram(self.parts, tuple(stores), self.names, self.origins, moves_rows)
+        ragged = problem_of(self.recipe).ragged_m
+        return TileProgram(self.parts, tuple(stores), self.names, self.origins, self.recipe.scatter, ragged)
 
     def _stores(self, output: Output) -> list[OutputStore]:
         node = self.recipe.program.results[output.name]
@@ -121,7 +133,8 @@ class _Lowering:
         if self.recipe.stacks_outputs:
             index.insert(0, self._batch())
         storage = self.make.storage(output.dtype)
-        tensor = TensorChunk(output.name, output.dtype, storage, len(index), piece, True, output.column_major)
+        rows = self._chunk_of(self.recipe.input(output.scatter), Piece()) if output.scatter else None
+        tensor = TensorChunk(output.name, output.dtype, storage, len(index), piece, True, output.column_major, rows)
         return OutputStore(tensor, value, tuple(index), domain)
 
     def _pack_pairs(self, codes: Value, domain: Domain) -> Value:
@@ -165,7 +178,7 @@ class _Lowering:
             case ir.Acc():
                 return self._acc(node, piece)
             case ir.Constant():
-                return self.make.constant({"bool": bool, "int": int, "float": float}[node.kind](node.value))
+                return self._constant(node.kind, node.value)
             case ir.Read():
                 return self._read(node, args, piece, domain)
             case ir.Coordinate():
@@ -268,11 +281,25 @@ class _Lowering:
         if not source.table:
             extents = (source.shape.rows, source.shape.cols)
             index = [self._position(axis, domain) for axis, extent in enumerate(extents) if extent]
+        if source.column_major:
+            index.reverse()
         if source.per_expert:
             index = [self._batch(), *index]
-        piece = piece if source.shape.cols else Piece()
-        tensor = TensorChunk(source.name, source.dtype, self.make.storage(source.dtype), len(index), piece)
-        return self.make.decode(self._stored(tensor, index), source.dtype)
+        tensor = self._chunk_of(source, piece if source.shape.cols else Piece())
+        value = self.make.decode(self._stored(tensor, index), source.dtype)
+        if source.default is None:
+            return value
+        given = self.make.apply("ne", self.make.make("given", "i32", detail=tensor, bounds=(0, 1)), 0)
+        return self.make.apply("where", given, value, self._constant(source.kind, source.default))
+
+    def _chunk_of(self, source: ir.Input, piece: Piece) -> TensorChunk:
+        assert source.dtype
+        rank = source.per_expert + (len(source.table) or bool(source.shape.rows) + bool(source.shape.cols))
+        storage = self.make.storage(source.dtype)
+        return TensorChunk(source.name, source.dtype, storage, rank, piece, transposed=source.column_major)
+
+    def _constant(self, kind: Kind, number: float) -> Value:
+        return self.make.constant({"bool": bool, "int": int, "float": float}[kind](number))
 
     def _stored(self, tensor: TensorChunk, index: list[Value]) -> Value:
         dtype = tensor.dtype

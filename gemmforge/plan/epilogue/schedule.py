@@ -103,6 +103,8 @@ class Schedule:
         }
         self.inputs = _side_by_side(self.staged_reads.values())
         self.outputs = _side_by_side(self.staged_stores.values())
+        self.scattered_outputs = [tile for tile in self.outputs if program.scatters(tile.tensor)]
+        self.tma_outputs = [tile for tile in self.outputs if tile not in self.scattered_outputs]
         self.direct_reads = {read: self._lanes(read) for read in reads if read not in self.staged_reads}
         self.direct_stores = {s: self._store_width(s) for s in program.stores if s not in self.staged_stores}
         self.preloads = self._preloads(preload_registers)
@@ -112,6 +114,8 @@ class Schedule:
         axes = [value.detail if value.op == "position" else None for value in index[-2:]]
         in_place = axes == ([1, 0] if tensor.transposed else [0, 1]) and all(i.op == "batch" for i in index[:-2])
         if not in_place or (tensor.transposed and self.program.moves_rows) or domain.rows > 1 or domain.cols > 4:
+            return None
+        if tensor.row_list and tensor.rank > 2:  # rows are copied out of a buffer to one matrix only
             return None
         rows, cols = self.layouts[domain].shape
         staging = StagedTile(tensor, domain, (cols, rows) if tensor.transposed else (rows, cols))

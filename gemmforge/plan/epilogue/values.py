@@ -43,6 +43,7 @@ class TensorChunk:
     piece: Piece = Piece()  # noqa: RUF009
     written: bool = False
     transposed: bool = False
+    row_list: "TensorChunk | None" = None  # the input that scatters this output's rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +54,12 @@ class Value:
     | acc                | which part       |                              |
     | constant           | its value        |                              |
     | number             | an input's name  |                              |
+    | given              | a TensorChunk    |                              |
     | size               | "m" or "n"       |                              |
     | batch              |                  |                              |
     | position           | the axis, 0 or 1 |                              |
     | in_bounds          | the axis         | the problem's extent         |
-    | read               | a TensorChunk     | one index for each dimension |
+    | read               | a TensorChunk    | one index for each dimension |
     | reduce             | (axis, combiner) | the value                    |
     | broadcast          | the axis         | the value                    |
     | member             | which member     | an interleaved value         |

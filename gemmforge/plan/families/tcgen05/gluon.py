@@ -85,7 +85,7 @@ class Tcgen05Gluon(Planner):
         optional = {
             "UTCCP": mainloop.kind == "block_scaled",
             r"UTMALDG\S*GATHER4": recipe.gather,
-            "UTMASTG": bool(schedule.outputs) and not recipe.scatter,
+            "UTMASTG": bool(schedule.tma_outputs),
         }
         return KernelSpec(
             recipe=recipe,
