@@ -31,7 +31,9 @@ class Body:
 def layout_name(domain: Domain) -> str:
     if domain == ACCUMULATOR:
         return "ACC_LAYOUT"
-    return "LAYOUT_" + "X".join(str(span).replace("/", "OVER") for span in domain)
+    name = "LAYOUT_" + "X".join(str(span).replace("/", "OVER") for span in (domain.rows, domain.cols))
+    run, members, joined = domain.runs
+    return f"{name}_{'JOINED' if joined else 'SPLIT'}_{members}X{run}" if members > 1 else name
 
 
 def coordinate(place: TmaCoordinate) -> str:
@@ -149,11 +151,11 @@ class _EpiloguePrinter:
         assert value.domain
         result = layout_name(value.domain)
         if value.op in ("position", "in_bounds"):
-            first = coordinate(TmaCoordinate("n0" if value.detail else "m0", value.domain[value.detail]))
+            first = coordinate(TmaCoordinate("n0" if value.detail else "m0", value.domain.span(value.detail)))
             if value.op == "in_bounds":
                 return f"in_bounds({result}, {value.detail}, {self.text[value.args[0]]} - {first})"
             return f"{('row_index', 'col_index')[value.detail]}({result}, {first})"
-        source = value.args[0].domain or value.domain.scaled(1, len(value.args))
+        source = next((arg.domain for arg in value.args if arg.domain), None) or value.domain.scaled(1, len(value.args))
         x, domains = self.text[value.args[0]], f"{layout_name(source)}, {result}"
         match value.op:
             case "reduce":
@@ -161,7 +163,14 @@ class _EpiloguePrinter:
             case "broadcast":
                 return f"broadcast({x}, {domains}, {value.detail})"
             case "member":
-                return f"{'member' if value.register == 'f32' else 'integer_member'}({x}, {value.detail}, {domains})"
+                verb, (member, run) = "member" if value.register == "f32" else "integer_member", value.detail
+                return (
+                    f"{verb}_within({x}, {member}, {run}, {domains})"
+                    if run > 1
+                    else f"{verb}({x}, {member}, {domains})"
+                )
+        if value.detail > 1:
+            return f"join_within({self._tuple(value.args)}, {value.detail}, {domains})"
         return f"join{len(value.args)}({', '.join(self.text[arg] for arg in value.args)}, {domains})"
 
     def _operands(self, value: Value) -> list[str]:

@@ -116,11 +116,15 @@ class _BaselinePrinter:
                 return f"{repeated}.narrow({_DIMS[axis]}, 0, {self._length(node, axis)})"
             case ir.Split(group=group, member=member):
                 part = f".chunk({group.size}, -1)[{member}]" if group.chunked else f"[..., {member}::{group.size}]"
+                if group.run > 1:
+                    part = f".unflatten(-1, (-1, {group.size}, {group.run}))[..., {member}, :].flatten(-2)"
                 return self._whole(node.args[0]) + part
             case ir.Join(group=group):
                 shape = f"{self._length(node, 'm')}, {self._length(node, 'n') // group.size}"
                 stretched = (f"stretch({self._tensor(arg)}, {shape})" for arg in node.args)
                 members = f"torch.broadcast_tensors({', '.join(stretched)})"
+                if group.run > 1:
+                    return f"torch.cat([x.unflatten(-1, (-1, {group.run})) for x in {members}], -1).flatten(-2)"
                 return f"torch.cat({members}, -1)" if group.chunked else f"torch.stack({members}, -1).flatten(-2)"
         raise TypeError(f"no PyTorch form for {type(node).__name__}")
 

@@ -166,7 +166,7 @@ class Builder:
         extent = self._extent(value, group.axis, op)
         value = self.convert(value, "float" if REDUCTIONS[op].rule == "float" else "int")
         shape = self._resized(value.shape, group.axis, extent.scale, extent.group * group.size)
-        return self._node(Reduce, value.kind, shape, [value], op=op, group=replace(group, chunked=False))
+        return self._node(Reduce, value.kind, shape, [value], op=op, group=replace(group, chunked=False, run=1))
 
     def position_of(self, extreme: str, value: Node, group: Group) -> Node:
         """argmax or argmin, from `amax` or `amin`. The first of equal values wins, and the first NaN over all."""

@@ -47,7 +47,8 @@ class Group:
     name: str
     axis: Axis
     size: int
-    chunked: bool = False
+    chunked: bool = False  # over the whole width
+    run: int = 1  # otherwise, members take turns at this many columns: more than 1 under `within`
 
 
 @dataclass(frozen=True)

@@ -64,16 +64,24 @@ def _rules_of_widths(nodes: Sequence[Node]) -> list[Multiple]:
         elif isinstance(node, Coordinate) and cols.group == 1:  # col(x) keeps x's width, even if x is unused
             require(Extent(), cols.scale.denominator, f"the epilogue counts {describe_extent(cols, 'n')} columns")
         elif isinstance(node, Join):
+            if (within := node.group.size * node.group.run) > node.group.size:
+                require(
+                    cols, within, f"the epilogue joins {describe_extent(cols, 'n')} columns within runs of {within}"
+                )
+                if pieces > 1:
+                    reason = f"runs of {within} must not straddle the members of a chunked join"
+                    require(Extent(cols.scale / pieces, cols.group), within, reason)
             if cols.group > 1:
                 whole_groups = (cols.span * node.group.size).numerator
                 require(Extent(), whole_groups, "a join of reduced values needs whole groups")
             if node.group.chunked:
                 chunks[node] *= node.group.size
         elif isinstance(node, Split | Reduce) and node.group.axis == "n":
-            source, size = node.args[0].shape.cols, node.group.size
+            source, size = node.args[0].shape.cols, node.group.size * node.group.run
             assert source
             if isinstance(node, Split):
-                require(source, size, f"the epilogue splits {describe_extent(source, 'n')} columns by {size}")
+                how = f"within runs of {size}" if node.group.run > 1 else f"by {size}"
+                require(source, size, f"the epilogue splits {describe_extent(source, 'n')} columns {how}")
             if node.group.chunked:
                 chunks[node] = max(1, pieces // size)
             elif pieces > 1:
@@ -97,7 +105,9 @@ def _rules_of_chunks(results: Mapping[str, Node], packed: Collection[str]) -> It
             elif isinstance(node, Broadcast) and node.axis == "n":
                 units[node.times] = f"whole groups of {node.times}"
             elif isinstance(node, Join) and not node.group.chunked:
-                units[node.group.size] = f"whole groups of {node.group.size}"
+                units[node.group.size * node.group.run] = f"whole groups of {node.group.size * node.group.run}"
+            elif isinstance(node, Split) and node.group.run > 1:
+                units[node.group.run] = f"whole runs of {node.group.run}"
             for columns, what in units.items():
                 yield Multiple(Extent(), (cols.span * columns * of).numerator, f"{why}, and each must hold {what}")
 

@@ -118,9 +118,12 @@ def _node(
         case ir.Cast():
             return arithmetic.cast(args[0], node.dtype)
         case ir.Join():
-            dim = 1 if node.group.chunked else 2
-            members = (arithmetic.move(lambda x: x.expand(rows, cols // node.group.size), arg) for arg in args)
-            return arithmetic.move(lambda *xs: torch.stack(xs, dim).flatten(1), *members)
+            width = cols // node.group.size
+            run = width if node.group.chunked else node.group.run
+            members = (arithmetic.move(lambda x: x.expand(rows, width), arg) for arg in args)
+            return arithmetic.move(
+                lambda *xs: torch.cat([x.unflatten(1, (-1, run)) for x in xs], 2).flatten(1), *members
+            )
 
     whole = arithmetic.move(lambda x: x.expand(call.counts(node.args[0].shape, part)), args[0])
     match node:
@@ -133,8 +136,7 @@ def _node(
             dim, length = (0, rows) if node.axis == "m" else (1, cols)
             sources = torch.arange(length, device=call.device) // node.times
             return arithmetic.move(lambda x: x.index_select(dim, sources), whole)
-        case ir.Split() if node.group.chunked:
-            return arithmetic.move(lambda x: x[:, node.member * cols : (node.member + 1) * cols], whole)
         case ir.Split():
-            return arithmetic.move(lambda x: x[:, node.member :: node.group.size], whole)
+            shape = (-1, node.group.size, cols if node.group.chunked else node.group.run)
+            return arithmetic.move(lambda x: x.unflatten(1, shape)[:, :, node.member].flatten(1), whole)
     raise NotImplementedError(f"no meaning is defined for {type(node).__name__}")

@@ -11,6 +11,7 @@ from ..recipe.model import Recipe, Size
 from ..runtime.dispatch import geometry
 from ..targets import Backend, Target
 from .epilogue.lower import lower
+from .epilogue.runs import PLAIN
 from .families import planner_of
 from .invariance import summation_order
 from .kernel_spec import FamilyParams, InfeasiblePlanError, KernelSpec, enforce
@@ -148,7 +149,7 @@ def _refusal(recipe: Recipe, target: Target, backend: Backend) -> Unsupported:
     shapes = list(planner_of(target, backend).all_shapes(recipe, target))
     widest = (max(shape.tile_m for shape in shapes if not shape.swap_ab), 256 // program.parts)
     sides = ({shape.tile_m for shape in shapes}, {shape.tile_n // program.parts for shape in shapes})
-    spans = [(axis, span, node) for domain, node in program.origins.items() for axis, span in enumerate(domain)]
+    spans = [(axis, domain.period(axis), node) for domain, node in program.origins.items() for axis in (0, 1)]
     too_wide = [(axis, span, node) for axis, span, node in spans if span > widest[axis]]
     odd = [(axis, span, node) for axis, span, node in spans if span.numerator.bit_count() > 1]
     unheld = [(axis, span, node) for axis, span, node in odd if all(side % span for side in sides[axis])]
@@ -163,6 +164,11 @@ def _refusal(recipe: Recipe, target: Target, backend: Backend) -> Unsupported:
     group = _group_behind(recipe, node, axis)
     covered = f"{span * program.parts} columns" if axis else f"{span} rows"
     problem = f"no {backend} tile for {target} holds groups that span {covered} of the product"
+    runs = [domain.runs for domain in program.origins if axis and domain.period(1) == span and domain.runs != PLAIN]
+    if runs and (owners := [each for each in recipe.groups if each.run > 1]):
+        owner = min(owners, key=lambda each: abs(each.run - runs[0].length))
+        hint = f"Use a power of two that spans up to {widest[1] * program.parts} columns."
+        return Unsupported(recipe.position(f"groups.{owner.name}.within"), problem.replace("groups", "runs"), hint)
     if group is None:
         return Unsupported(node.position, problem, "Use a smaller group.")
     legal = [size for size in _GROUP_SIZES if size.bit_count() == 1 and span * size / group.size <= widest[axis]]

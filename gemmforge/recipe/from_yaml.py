@@ -13,7 +13,7 @@ from .inputs import read_input
 from .model import Operand, Output, Recipe, Scale, Size
 from .operands import accumulators
 from .rules import check_declarations, check_name, default_layout, with_program, with_shapes
-from .schema import OperandKeys, RecipeKeys, validate
+from .schema import GroupKeys, OperandKeys, RecipeKeys, validate
 from .spellings import BrokenRule, Complaint, read_name
 from .tree import Entries, Text, Tree, find, key_positions, refuse
 from .wanted import read_wanted
@@ -41,7 +41,7 @@ def _declared(keys: RecipeKeys, tree: Entries, text: str, tuning_folder: Path | 
     """Unchecked, and with no program or sizes yet: the epilogue can be parsed only against sound declarations."""
     start = Position(tree.position.file)
     a, b = _operand("a", keys.a, tree), _operand("b", keys.b, tree)
-    groups = tuple(Group(name, group.axis, group.size, group.order == "chunked") for name, group in keys.groups.items())
+    groups = tuple(_group(name, group) for name, group in keys.groups.items())
     return Recipe(
         name=_name(keys, tree),
         doc=keys.doc.strip(),
@@ -111,6 +111,18 @@ def _operand(name: str, keys: OperandKeys, tree: Tree) -> Operand:
             raise refuse(tree, path, "a block is two numbers: rows, then K", "Write one such as [1, 128].")
         scale = Scale(keys.scale.dtype, (block[0], block[1]))
     return Operand(keys.dtype, scale, keys.zero, keys.transform)
+
+
+def _group(name: str, keys: GroupKeys) -> Group:
+    chunked, path = keys.order == "chunked", ("groups", name, "within")
+    if keys.within is None:
+        return Group(name, keys.axis, keys.size, chunked)
+    if not chunked or keys.axis != "n" or keys.size > 4:
+        hint = "Write one such as {axis: n, size: 2, order: chunked, within: 128}."
+        raise BrokenRule(path, "within is for a chunked group of 2 or 4 along n", hint, at_key=True)
+    if keys.within < keys.size:
+        raise BrokenRule(path, f"{keys.within} columns cannot hold {keys.size} members", f"Use {keys.size} or more.")
+    return Group(name, keys.axis, keys.size, run=keys.within // keys.size)
 
 
 def _inputs(keys: RecipeKeys, groups: Sequence[Group], tree: Entries) -> tuple[Input, ...]:

@@ -1,11 +1,13 @@
 """Which inputs an output may overwrite: those whose elements are each read only where that output is written."""
 
-from ..epilogue.ir import Acc, Input, Join, Node, Read, Reduce, Split, in_order
+from dataclasses import replace
+
+from ..epilogue.ir import Acc, Group, Input, Join, Node, Read, Reduce, Split, in_order
 from .model import Output, Recipe
 
 # A route is the splits and joins on the path to a node, without the pairs that cancel. It says how columns moved.
-# A step is (+1 for a split or -1 for a join, the group's size, whether it is chunked).
-Route = tuple[tuple[int, int, bool], ...]
+# A step is (+1 for a split or -1 for a join, the group without its name).
+Route = tuple[tuple[int, Group], ...]
 
 
 def overwritable_inputs(recipe: Recipe, output: Output) -> tuple[str, ...]:
@@ -62,12 +64,12 @@ def _feeds_elementwise(sources: list[Node], result: Node, nodes: list[Node]) -> 
 
 def _step(node: Node) -> Route:
     if isinstance(node, (Split, Join)):
-        return ((1 if isinstance(node, Split) else -1, node.group.size, node.group.chunked),)
+        return ((1 if isinstance(node, Split) else -1, replace(node.group, name="")),)
     return ()
 
 
 def _reverse(route: Route) -> Route:
-    return tuple((-way, size, chunked) for way, size, chunked in reversed(route))
+    return tuple((-way, group) for way, group in reversed(route))
 
 
 def _follow(route: Route, steps: Route) -> Route:

@@ -46,6 +46,10 @@ def rebuild_program(recipe: Recipe) -> ir.Program:
     )
 
 
+def _unordered(group: ir.Group) -> ir.Group:
+    return replace(group, chunked=False, run=1)
+
+
 def _has_own_name(node: ir.Node) -> bool:
     return isinstance(node, ir.Acc) or (isinstance(node, ir.Read) and not node.args)
 
@@ -100,7 +104,7 @@ class _Rebuilder:
                 if op not in REDUCTIONS:
                     raise build.refuse(f"unknown reduction {quote(op)}", suggest(op, REDUCTIONS))
                 # A reduction ignores its group's order, so `Builder` drops it.
-                self._check_declared(group, replace(group, chunked=True))
+                self._check_declared(group, *(each for each in self._recipe.groups if _unordered(each) == group))
                 return build.reduce(op, arg, group)
             case ir.Broadcast() as broadcast, [arg]:
                 return self._broadcast(broadcast, arg)

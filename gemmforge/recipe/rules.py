@@ -68,7 +68,7 @@ def _check_indexed_rows(recipe: Recipe) -> None:
 
 def _check_groups(recipe: Recipe) -> None:
     for group in recipe.groups:
-        if group.chunked and (group.axis != "n" or group.size > 4):
+        if (group.chunked or group.run > 1) and (group.axis != "n" or group.size > 4):
             raise BrokenRule(
                 ("groups", group.name, "order"),
                 "an order is for split and join, which take a group of 2 or 4 along n",

@@ -52,7 +52,7 @@ def to_json(recipe: Recipe) -> dict[str, Any]:
         "epilogue": recipe.epilogue,
         "text": recipe.text,
         "file_name": recipe.file_name,
-        "groups": [dataclasses.asdict(group) for group in recipe.groups],
+        "groups": [_group(group) | {"name": group.name} for group in recipe.groups],
         "multiples": [[_extent(rule.extent), rule.of, rule.reason] for rule in recipe.program.multiples],
         "wanted": [
             [item.target.name, item.backend, item.target_named, item.backend_named, _line_column(item.position)]
@@ -122,6 +122,12 @@ def _input(item: ir.Input) -> dict[str, Any]:
     }
 
 
+def _group(group: ir.Group) -> dict[str, Any]:
+    return {"axis": group.axis, "size": group.size, "chunked": group.chunked} | (
+        {"run": group.run} if group.run > 1 else {}
+    )
+
+
 def _node(node: ir.Node, numbers: Mapping[ir.Node, int]) -> dict[str, Any]:
     entry = {"node": _NODE_NAMES[type(node)], "shape": _shape(node.shape), "args": [numbers[arg] for arg in node.args]}
     entry |= {key: getattr(node, key) for key in _PLAIN_FIELDS if hasattr(node, key)}
@@ -133,7 +139,7 @@ def _node(node: ir.Node, numbers: Mapping[ir.Node, int]) -> dict[str, Any]:
         case ir.Cast():
             return entry | {"dtype": node.dtype.name}
         case ir.Reduce() | ir.Split() | ir.Join():
-            return entry | {"group": {"axis": node.group.axis, "size": node.group.size, "chunked": node.group.chunked}}
+            return entry | {"group": _group(node.group)}
     return entry
 
 

@@ -815,23 +815,29 @@ def all_in_bounds(layout, axis, remaining):
     return True
 
 
-def broadcast(x, coarse, fine, axis):
+def group_of(position, size, run):
+    """A group's elements lie `run` apart."""
+    return position // (size * run) * run + position % run
+
+
+def broadcast(x, coarse, fine, axis, run=1):
     """Every thread of a group holds its result, so nothing moves."""
     size = fine.shape[axis] // coarse.shape[axis]
-    sources = [coarse[axis].offsets.index(offset // size) for offset in fine[axis].offsets]
+    sources = [coarse[axis].offsets.index(group_of(offset, size, run)) for offset in fine[axis].offsets]
     rows = fill(x, coarse)
     return Fragment([[line[i] for i in sources] for line in rows] if axis else [rows[i] for i in sources])
 
 
-def reduce(x, name, fine, coarse, axis):
+def reduce(x, name, fine, coarse, axis, run=1):
     """Within each thread, then across lanes, then across warps: whichever hold parts of a group."""
     combine = {"maximum": maximum, "add": add}[name]
     size = fine.shape[axis] // coarse.shape[axis]
-    members = [[i for i, at in enumerate(fine[axis].offsets) if at // size == group] for group in coarse[axis].offsets]
+    groups = [group_of(offset, size, run) for offset in fine[axis].offsets]
+    members = [[i for i, own in enumerate(groups) if own == group] for group in coarse[axis].offsets]
     lines = fill(x, fine) if axis else transposed(fill(x, fine))
     lines = [[fold([line[i] for i in group], combine) for group in members] for line in lines]
     rows = lines if axis else transposed(lines)
-    merged = [bit for bit, stride in fine[axis].strides if stride < size]
+    merged = [bit for bit, stride in fine[axis].strides if run <= stride < size * run]
     for bit in (bit for bit in merged if bit < 5):
         rows = [[combine(part, cute.arch.shuffle_sync_bfly(part, 1 << bit)) for part in line] for line in rows]
     return Fragment(rows)

@@ -20,5 +20,9 @@ def group(axis, size, order="interleaved"):
     return {"axis": axis, "size": size, "order": order}
 
 
+def within(columns, size=2):
+    return group("n", size, "chunked") | {"within": columns}
+
+
 def scaled(dtype, scale, rows, depth, **more):
     return {"dtype": dtype, "scale": {"dtype": scale, "block": [rows, depth]}, **more}

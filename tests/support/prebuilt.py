@@ -25,7 +25,7 @@ from gemmforge.targets import DEFAULT_TARGET
 from tests.support.cutedsl_families import build_all
 from tests.support.families import PROXIES, linear_for_mma_sync, proxies
 from tests.support.handwritten import catalogue
-from tests.support.inline import group, inline, tensor
+from tests.support.inline import group, inline, tensor, within
 from tests.support.operand_recipes import OPERAND_CATALOGUE, operand_recipes
 from tests.support.refusals import is_known_refusal
 from tests.support.samples import chains_of_each_kind, compiled_once, random_chain
@@ -88,8 +88,44 @@ def by_column(expressions):
 
 
 @functools.cache
-def hard_case_recipes():
+def within_recipes():
+    rope = "lo, hi = split(z, g); c = table[position, col(lo) % 64]; out = join(lo * c - hi, hi * c + lo, g)"
+    tables = {"position": tensor("i64", "m"), "table": tensor("f32", "any", 64)}
+    cases = {
+        "within_head": (f"z = acc * rsqrt(mean(acc * acc, head) + 1); {rope}", within(128), tables, {}),
+        "within_64": (f"z = acc; {rope}", within(64), tables, {}),
+        "within_96": (f"z = acc; {rope}", within(96), tables, {}),
+        "within_4": (f"z = acc; {rope}", within(4), tables, {}),
+        "within_members": (
+            "w, x, y, z = split(acc, g); out = w - x * c + y * sum(z, pair); peak = amax(out, block); code = x > y",
+            within(32, 4),
+            {"c": tensor("bf16", "m", "n/4")},
+            {"peak": "f32", "code": "u4"},
+        ),
+        "within_joined": (
+            "x, y = split(c, g); out = join(acc * x, acc + y, g); few = sum(out, quad); peak = amax(out, block)",
+            within(8),
+            {"c": tensor("bf16", "m", "2*n")},
+            {"few": "f32", "peak": "f32"},
+        ),
+        "within_chunks": (
+            "x, y = split(acc, halves); lo, hi = split(x - y, g); out = join(hi, lo + col(lo), g) * x",
+            within(16),
+            {},
+            {},
+        ),
+    }
+    groups = {"head": group("n", 128), "block": group("n", 16), "quad": group("n", 4), "pair": group("n", 2)}
+    groups["halves"] = group("n", 2, "chunked")
     return {
+        name: inline(text, name=name, groups=groups | {"g": g}, inputs=inputs, outputs={"out": "bf16", **outputs})
+        for name, (text, g, inputs, outputs) in cases.items()
+    }
+
+
+@functools.cache
+def hard_case_recipes():
+    return within_recipes() | {
         "activations": inline(by_column([f"{op}(acc)" for op in ACTIVATIONS]), name="activations"),
         "edges": inline(by_column(EDGES), name="edges"),
         "boundaries": inline(
@@ -224,7 +260,10 @@ def _hard_cases_first():
 
 def _build_hard(backends, options):
     chains = [
-        chain for name in hard_case_recipes() for backend in backends for chain in _hard_case_chains(name, backend)
+        chain
+        for name, backend in itertools.product(hard_case_recipes(), backends)
+        if not is_known_refusal(recipes()[name], TARGET, backend)
+        for chain in _hard_case_chains(name, backend)
     ]
     chosen = [recipe for recipe in catalogue() if recipe.name in HARD_CASES]
     return [*_build_recipes(chosen, backends, options), *fill(chains, _aside(options))]

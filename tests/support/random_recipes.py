@@ -139,7 +139,9 @@ def random_recipe(seed, any_size=False, **keys):
 class _Writer:
     def __init__(self, seed, any_size, keys):
         self.random = random.Random(seed)
+        self.options = random.Random(f"options {seed}")  # for keys that leave the epilogue's text as it is
         self.seed, self.keys = seed, keys
+        self.has_runs = False
         self.odd_size = self.random.choice(OTHER_SIZES) if any_size else None
         self.rows_reduce = keys.get("problem") != "ragged_m" and not keys.get("scatter")
         self.unused_names = self.random.sample(AWKWARD_NAMES, 6)
@@ -233,7 +235,7 @@ class _Writer:
         members, group = self.split(x)
         other = self.operand(members[0])
         mixed = [self.combine(member, self.pick(other, members[at - 1].name)) for at, member in enumerate(members)]
-        chunked = self.groups[group].get("order") == "chunked"
+        chunked = self.groups[group].get("order") == "chunked" and "within" not in self.groups[group]
         joined = replace(x, whole=members[0].whole, span=members[0].span if chunked else x.span)
         return self.assign(joined, f"join({', '.join(value.name for value in mixed)}, {group})")
 
@@ -241,8 +243,8 @@ class _Writer:
         if x.scale > 1:
             return self.unary(x)
         count, chunked = self.pick(2, 2, 4), self.chance(0.5)
-        group = self.group("n", count, chunked)
-        wide = replace(x, scale=x.scale * count, path=(*x.path, ("join", count, chunked)))
+        group = self.split_group(x, count, chunked)
+        wide = replace(x, scale=x.scale * count, path=(*x.path, ("join", group)))
         if self.chance(0.5):
             names = [self.name() for _ in range(count)]
             saved = self.tensor([*self.pick(["m"], []), self.width(wide)], FLOAT_INPUTS)
@@ -260,18 +262,27 @@ class _Writer:
         count = self.pick(2, 2, 4)
         chunked = self.chance(0.5) and not self.reduced_whole and not self.odd_size
         self.chunked_acc |= chunked and x.whole
-        group = self.group("n", count, chunked)
-        undoes = x.path[-1:] == (("join", count, chunked),)
+        group = self.split_group(x, count, chunked)
+        undoes = x.path[-1:] == (("join", group),)
         member = replace(
             x,
             scale=x.scale / count,
-            path=x.path[:-1] if undoes else (*x.path, ("split", count, chunked)),
+            path=x.path[:-1] if undoes else (*x.path, ("split", group)),
             span=x.span * count,
             whole=x.whole and not chunked,
         )
         members = [replace(member, name=self.name()) for _ in range(count)]
         self.lines.append(f"{', '.join(value.name for value in members)} = split({x.name}, {group})")
         return members, group
+
+    def split_group(self, x, count, chunked):
+        """At most one of a recipe's works within runs, since two must undo each other."""
+        if chunked or self.has_runs or self.odd_size or self.options.random() < 0.5:
+            return self.group("n", count, chunked)
+        self.has_runs = True
+        within = self.options.choice([size for size in (8, 16, 32, 64) if size * max(1, x.span) * count <= 128])
+        self.groups["runs"] = {"axis": "n", "size": count, "order": "chunked", "within": within}
+        return "runs"
 
     def reduce(self, x):
         """None if no axis has room for another group."""
@@ -380,6 +391,10 @@ class _Writer:
         self.lines.append(f"{name} = {OUTPUTS[dtype].format(x.name)}")
         column_major = dtype not in ("e2m1", "u4") and not self.keys.get("scatter") and self.chance(0.15)
         self.outputs[name] = {"dtype": dtype, "layout": "col"} if column_major else dtype
+        if not x.row_groups and not column_major and self.options.random() < 0.15:
+            slots = f"slots{self.options.randrange(2)}"
+            self.inputs.setdefault(slots, {"shape": ["m"], "dtype": self.options.choice(("i32", "i64"))})
+            self.outputs[name] = {"dtype": dtype, "scatter": slots}
 
     def combine(self, x, other):
         return self.assign(x, self.pick(*BINARY).format(x=x.name, y=other))
@@ -393,6 +408,11 @@ class _Writer:
         name = self.name()
         per_expert = self.keys.get("problem", "dense") != "dense" and self.chance(0.5)
         self.inputs[name] = {"shape": ["e"] * per_expert + list(shape), "dtype": self.pick(*dtypes)}
+        if all(isinstance(length, str) and length != "any" for length in shape):
+            if self.options.random() < 0.2:
+                self.inputs[name]["default"] = self.options.choice((0, 1))
+            if len(shape) == 2 and self.options.random() < 0.3:
+                self.inputs[name]["layout"] = "col"
         return name
 
     def group(self, axis, size, chunked=False):

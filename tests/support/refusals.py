@@ -27,6 +27,8 @@ _ROWS = [
     ("cutedsl gluon", "sm_80 sm_86", f"{_FP8} {_FP8_TRANSPOSED} {_FP8_BLOCKWISE} {_FP8_PRETILED}"),
     ("gluon", "gfx942", f"{_FP8} {_FP8_TRANSPOSED} {_FP8_BLOCKWISE} {_FP8_PRETILED}"),
     ("cutedsl gluon", "sm_103a", _INT8),
+    # Gluon's tensors have powers of two for sides.
+    ("gluon", f"sm_90a {_MMA_SYNC} {_TCGEN05} {_AMD}", "within_96"),
     # Pre-tiled operands are laid out for the fragments of mma.sync.
     ("gluon", f"{_TCGEN05} {_AMD}", _PRETILED),
     # Outside Hopper, CuTeDSL has only the mainloop for plain operands and a 32-bit accumulator.

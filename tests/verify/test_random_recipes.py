@@ -1,3 +1,5 @@
+from itertools import product
+
 import pytest
 import torch
 
@@ -36,7 +38,11 @@ def test_they_use_the_whole_language():
     sizes = {(size, axis) for size in POWERS_OF_TWO for axis in "mn"} - {(256, "m")}
     assert found(ir.Reduce, lambda node: (node.group.size, node.group.axis)) == sizes
     for kind in (ir.Split, ir.Join):
-        assert len(found(kind, lambda node: (node.group.size, node.group.chunked))) == 4
+        assert len(found(kind, lambda node: (node.group.size, node.group.chunked, node.group.run > 1))) == 6
+    assert found(ir.Read, lambda node: (node.input.default is None, node.input.column_major)) == {
+        *product((0, 1), (0, 1))
+    }
+    assert {len(recipe.row_lists) for recipe in recipes} >= {0, 1}
     assert found(ir.Broadcast, lambda node: node.axis) == found(ir.Coordinate, lambda node: node.axis) == {"m", "n"}
     assert found(ir.Read, lambda node: len(node.args)) == {0, 1, 2}
     assert {output.dtype for recipe in recipes for output in recipe.outputs} == set(DTYPES.values())

@@ -39,6 +39,26 @@ class Axis:
         offsets = tuple(dict.fromkeys(offset // size for offset in self.offsets))
         return Axis(self.length // size, offsets, tuple((bit, s // size) for bit, s in self.strides if s >= size))
 
+    def split(self, run: int, members: int) -> "Axis":
+        """Of each member, where they take turns at `run` elements. Threads that held different members hold copies."""
+        period = run * members
+        self._check_runs(run, period)
+        offsets = tuple(dict.fromkeys(offset // period * run + offset % run for offset in self.offsets))
+        strides = tuple((bit, s if s < run else s // members) for bit, s in self.strides if not run <= s < period)
+        return Axis(self.length // members, offsets, strides)
+
+    def joined(self, run: int, members: int) -> "Axis":
+        """The inverse of `split`: a thread holds its elements of every member."""
+        self._check_runs(run, run)
+        offsets = [(at // run * members + member) * run + at % run for at in self.offsets for member in range(members)]
+        strides = tuple((bit, s if s < run else s * members) for bit, s in self.strides)
+        return Axis(self.length * members, tuple(sorted(offsets)), strides)
+
+    def _check_runs(self, run: int, period: int) -> None:
+        even_part = run & -run
+        if self.length % period or (run != even_part and any(stride >= even_part for _, stride in self.strides)):
+            raise NoLayoutError
+
     @property
     def bits(self) -> set[int]:
         return {bit for bit, _ in self.strides}
@@ -54,7 +74,12 @@ class Layout(NamedTuple):
     cols: Axis
 
     def of_domain(self, domain: Domain) -> "Layout":
-        return Layout(self.rows.at_span(domain.rows), self.cols.at_span(domain.cols))
+        run, members, joined = domain.runs
+        if joined:
+            cols = self.cols.at_span(domain.cols * members).joined(run, members)
+        else:
+            cols = self.cols.at_span(domain.cols / members).split(run, members)
+        return Layout(self.rows.at_span(domain.rows), cols)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -6,7 +6,8 @@ inputs and outputs become views of one chunk each.
 """
 
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache
@@ -20,6 +21,7 @@ from ...recipe.model import Output, Recipe
 from ...targets import Target
 from ..scheduler import problem_of
 from .arithmetic import PointwiseBuilder, bounds_of, register_for, wrapped
+from .runs import PLAIN, RunMismatchError, runs_from_accumulator
 from .values import ACCUMULATOR, Domain, OutputStore, Piece, TensorChunk, Value
 
 _INDEX = (0, int(I32.highest) - 1)
@@ -63,7 +65,7 @@ class TileProgram:
 
     def granule(self, axis: int) -> int:
         """The fewest accumulator rows, or columns of a part, that hold whole elements of every value."""
-        return math.lcm(*(domain[axis].numerator for domain in self.domains))
+        return math.lcm(*(domain.period(axis).numerator for domain in self.domains))
 
 
 class _ChunkMismatch(Exception):
@@ -83,6 +85,12 @@ def lower(recipe: Recipe, target: Target) -> TileProgram:
             return _Lowering(recipe, target, parts).program()
         except _ChunkMismatch as error:
             position = error.args[0]
+        except RunMismatchError as error:
+            raise Unsupported(
+                error.args[0],
+                "this value's columns come from splits or joins whose runs do not fit together",
+                "Undo one split or join `within` runs before the next, and give values that meet the same one.",
+            ) from None
     raise Unsupported(
         position,
         "this value combines columns of the product that no tile holds together",
@@ -96,6 +104,7 @@ class _Lowering:
         self.parts = parts
         self.make = PointwiseBuilder(converts_fp8(target))
         self.deciding = recipe.deciding_values()
+        self.runs = runs_from_accumulator(ir.in_order(recipe.program.results.values()))
         self.done: dict[Request, Value] = {}
         self.names: dict[Value, str] = {}
         self.origins: dict[Domain, ir.Node] = {}
@@ -111,13 +120,14 @@ class _Lowering:
         node = self.recipe.program.results[output.name]
         assert node.shape.rows and node.shape.cols
         for count in PIECES:
-            domain = Domain(node.shape.rows.span, node.shape.cols.span * count / self.parts)
+            domain = Domain(node.shape.rows.span, node.shape.cols.span * count / self.parts, self.runs.get(node, PLAIN))
             pieces = [Piece(number, count) for number in range(count)]
             try:
                 values = [self._value((node, piece, domain)) for piece in pieces]
             except _ChunkMismatch:
                 continue
-            return [self._store(output, node, *pair, domain) for pair in zip(values, pieces, strict=True)]
+            with _blaming(node):
+                return [self._store(output, node, *pair, domain) for pair in zip(values, pieces, strict=True)]
         raise _ChunkMismatch(node.position)
 
     def _store(self, output: Output, node: ir.Node, value: Value, piece: Piece, domain: Domain) -> OutputStore:
@@ -139,7 +149,7 @@ class _Lowering:
 
     def _pack_pairs(self, codes: Value, domain: Domain) -> Value:
         codes = self._masked(codes, 1, domain, 2, 0)
-        low, high = (self._moved("member", codes, detail=j, domain=domain.scaled(1, 2)) for j in range(2))
+        low, high = (self._moved("member", codes, detail=(j, 1), domain=domain.scaled(1, 2)) for j in range(2))
         return self.make.apply("add", low, self.make.apply("mul", high, 16))
 
     def _value(self, request: Request) -> Value:
@@ -172,11 +182,13 @@ class _Lowering:
 
     def _build(self, node: ir.Node, piece: Piece, domain: Domain) -> Generator[Request, Value, Value]:
         args = []
-        for request in self._requests(node, piece, domain):
+        with _blaming(node):
+            requests = self._requests(node, piece, domain)
+        for request in requests:
             args.append((yield request))
         match node:
             case ir.Acc():
-                return self._acc(node, piece)
+                return self._acc(node, piece, domain)
             case ir.Constant():
                 return self._constant(node.kind, node.value)
             case ir.Read():
@@ -190,14 +202,15 @@ class _Lowering:
             case ir.Cast():
                 return self.make.cast(args[0], node.dtype)
             case ir.Reduce():
-                return self._reduce(node, args[0], domain)
+                return self._reduce(node, args[0], requests[0][2], domain)
             case ir.Broadcast():
                 return self._moved("broadcast", args[0], detail=_axis(node.axis), domain=domain)
             case ir.Split() | ir.Join() if node.group.chunked:
                 return args[0]
             case ir.Split():
-                return self._moved("member", args[0], detail=node.member, domain=domain)
-        return self._moved("join", *args, domain=domain)
+                return self._moved("member", args[0], detail=(node.member, node.group.run), domain=domain)
+        assert isinstance(node, ir.Join)
+        return self._moved("join", *args, detail=node.group.run, domain=domain)
 
     def _apply(self, node: ir.Node, op: str, *args: Value) -> Value:
         return self.make.apply_exactly(op, *args) if node in self.deciding else self.make.apply(op, *args)
@@ -208,15 +221,20 @@ class _Lowering:
             case ir.Reduce():
                 if node.group.axis == "n" and piece.of > 1:
                     self._need_whole(node, domain)
-                domain = domain.scaled(_axis(node.group.axis), Fraction(1, node.group.size))
+                domain = self._source(node, domain)
             case ir.Broadcast():
                 domain = domain.scaled(_axis(node.axis), node.times)
                 if node.axis == "n" and piece.of > 1:
                     self._need_whole(node, domain)
             case ir.Split() if node.group.chunked:
                 piece = Piece(node.member * piece.of + piece.number, piece.of * node.group.size)
+            case ir.Split() | ir.Join() if node.group.run > 1:
+                source = domain.after(node.group, joins=isinstance(node, ir.Split))
+                if piece.of > 1:
+                    self._need_whole(node, Domain(domain.rows, max(domain.cols, source.cols) * node.group.run))
+                domain = source
             case ir.Split():
-                domain = domain.scaled(1, Fraction(1, node.group.size))
+                domain = self._source(node, domain)
             case ir.Join() if node.group.chunked:
                 each = piece.of // node.group.size
                 if not each:
@@ -226,7 +244,18 @@ class _Lowering:
                 domain = domain.scaled(1, node.group.size)
                 if piece.of > 1:
                     self._need_whole(node, domain)
+        if any(self.runs.get(arg, domain.runs) != domain.runs for arg in node.args):
+            raise RunMismatchError
         return [(arg, piece, domain) for arg in node.args]
+
+    def _source(self, node: ir.Reduce | ir.Split, domain: Domain) -> Domain:
+        """Of the argument. Its runs may have vanished inside the groups."""
+        axis, size = _axis(node.group.axis), node.group.size
+        source = domain.scaled(axis, Fraction(1, size))
+        source = source._replace(runs=self.runs.get(node.args[0], source.runs))
+        if source.scaled(axis, size) != domain:
+            raise RunMismatchError
+        return source
 
     def _whole(self, domain: Domain) -> bool:
         """Whether every call's N gives this domain's last column in full."""
@@ -237,7 +266,9 @@ class _Lowering:
         if not self._whole(domain):
             raise _ChunkMismatch(node.position)
 
-    def _acc(self, node: ir.Node, piece: Piece) -> Value:
+    def _acc(self, node: ir.Node, piece: Piece, domain: Domain) -> Value:
+        if domain.runs != PLAIN:
+            raise RunMismatchError(node.position)
         if piece.of != self.parts or not self._whole(ACCUMULATOR):
             raise _ChunkMismatch(node.position)
         if node.kind == "int":
@@ -255,7 +286,7 @@ class _Lowering:
     def _count(self, axis: int, domain: Domain) -> Value:
         """How many rows, or columns of one piece, the problem has in a domain."""
         size = self.make.make("size", "i32", detail="mn"[axis], bounds=(1, int(I32.highest)))
-        span = domain[axis] * (self.parts if axis else 1)
+        span = domain.span(axis) * (self.parts if axis else 1)
         if span.denominator > 1:
             # The runtime refuses a tensor whose extent passes 32 bits.
             factor = self.make.constant(span.denominator)
@@ -325,13 +356,12 @@ class _Lowering:
         varies = (not axis, bool(axis))
         real = self.make.make("in_bounds", "bool", self._count(axis, domain), detail=axis, domain=domain, varies=varies)
         # With no mask, a value that is the same everywhere would have no domain to be reduced from.
-        if axis and x.domain and self._whole(domain.scaled(1, size)):
+        if axis and x.domain and self._whole(Domain(domain.rows, domain.cols * size)):
             return x
         return self.make.apply("where", real, x, padding)
 
-    def _reduce(self, node: ir.Reduce, x: Value, domain: Domain) -> Value:
+    def _reduce(self, node: ir.Reduce, x: Value, source: Domain, domain: Domain) -> Value:
         make, axis, size = self.make, _axis(node.group.axis), node.group.size
-        source = domain.scaled(axis, Fraction(1, size))
         op = REDUCTIONS[node.op].base or node.op
         identity = REDUCTIONS[op].identity
         assert identity
@@ -357,6 +387,14 @@ class _Lowering:
             bounds = wrapped(reduction.bounds(bounds, size))
             x = self.make.convert(x, "i64") if register_for(bounds) == "i64" else x
         return self.make.make("reduce", x.register, x, detail=(axis, reduction.combiner), domain=domain, bounds=bounds)
+
+
+@contextmanager
+def _blaming(node: ir.Node) -> Iterator[None]:
+    try:
+        yield
+    except RunMismatchError:
+        raise RunMismatchError(node.position) from None
 
 
 def _axis(name: ir.Axis) -> int:

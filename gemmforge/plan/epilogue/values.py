@@ -6,6 +6,8 @@ from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
 from ...dtypes import Dtype
+from ...epilogue.ir import Group
+from .runs import PLAIN, Runs
 
 Register = Literal["bool", "i32", "i64", "f32"]
 
@@ -17,9 +19,24 @@ class Domain(NamedTuple):
 
     rows: Fraction
     cols: Fraction
+    runs: Runs = PLAIN
 
     def scaled(self, axis: int, factor: Fraction | int) -> "Domain":
-        return Domain(self.rows, self.cols * factor) if axis else Domain(self.rows * factor, self.cols)
+        if axis:
+            return Domain(self.rows, self.cols * factor, self.runs.scaled(factor))
+        return self._replace(rows=self.rows * factor)
+
+    def span(self, axis: int) -> Fraction:
+        return self.cols if axis else self.rows
+
+    def period(self, axis: int) -> Fraction:
+        """A subtile holds a whole multiple of this many of the accumulator's rows, or of one part's columns."""
+        return self.cols * self.runs.period if axis else self.rows
+
+    def after(self, group: Group, joins: bool) -> "Domain":
+        """A split or a join within runs."""
+        cols = self.cols / group.size if joins else self.cols * group.size
+        return Domain(self.rows, cols, self.runs.after(group, joins))
 
 
 ACCUMULATOR = Domain(Fraction(1), Fraction(1))
@@ -62,8 +79,8 @@ class Value:
     | read               | a TensorChunk    | one index for each dimension |
     | reduce             | (axis, combiner) | the value                    |
     | broadcast          | the axis         | the value                    |
-    | member             | which member     | an interleaved value         |
-    | join               |                  | the members                  |
+    | member             | (member, run)    | an interleaved value         |
+    | join               | the run          | the members                  |
     | rounded            | a storage format | the value                    |
     | any other function |                  | its arguments                |
     """
