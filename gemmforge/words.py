@@ -9,8 +9,8 @@ from .targets import TARGETS
 _KEYS = {
     r"prologue|pre_?op|mainloop": "There is none: only the epilogue is programmable. Transform an operand in the "
     "epilogue of the recipe that makes it.",
-    r"[ab]_?[0-9]|terms|parts": "A recipe has one product, of a and b. Concatenate weights along N and use split, "
-    "or pass another product's result as an [m, n] input.",
+    r"parts": "Only b has parts, as in b: {dtype: bf16, parts: [gate, up]}.",
+    r"[ab]_?[0-9]": "Set `terms: 2` to add the product of a2 and b2 to acc, or name several weights in b's `parts`.",
     r"[ab]_(scale|zero)s?": "That is an argument of the function. It comes from `scale` or `zero` under a or b.",
     r"c|bias|alpha|beta|residual": "Declare it under `inputs`, and use it in the epilogue.",
     r"d|out_?dtype": "Results and their dtypes go under `outputs`.",

@@ -33,8 +33,9 @@ def explain(recipe: Recipe, plan: Plan) -> dict[str, list[str]]:
 def _shape(recipe: Recipe, name: str, dtype: str) -> str:
     shape = recipe.program.results[name].shape
     sides = []
-    for size, extent in (("M", shape.rows), ("N", shape.cols)):
+    for whole, extent in (("M", shape.rows), ("N", shape.cols)):
         assert extent
+        size = extent.part or whole
         side = (
             size
             if extent.scale == 1
@@ -47,12 +48,14 @@ def _shape(recipe: Recipe, name: str, dtype: str) -> str:
 
 
 def _plan(spec: KernelSpec[FamilyParams]) -> list[str]:
-    plan, parts = spec.plan, spec.schedule.program.parts
+    plan = spec.plan
     lines = {
         f"tiles of {plan.tile_m} x {plan.tile_n} x {plan.tile_k}, {plan.stages} stages, {plan.warps} warps each": True,
         f"the mainloop is {spec.mainloop.description}": spec.mainloop.kind != "direct",
         f"the epilogue takes {plan.subtile_n} columns at a time": True,
-        f"each tile multiplies by {parts} chunks of b": parts > 1,
+        f"each tile multiplies by {spec.mainloop.b.chunks} chunks of b": spec.mainloop.b.chunks > 1,
+        f"tiles multiply by {', then '.join(map(' and '.join, spec.mainloop.b.segments))}": spec.recipe.b.parts,
+        f"the mainloop runs through {spec.recipe.terms} terms, one after another": spec.recipe.terms > 1,
         "ping-pong: one consumer's epilogue overlaps the other's mainloop": plan.consumers > 1,
         "operands are swapped, so that b fills the MMA's rows": plan.swap_ab,
         f"clusters of {plan.cluster_m} x {plan.cluster_n} CTAs multicast their loads": plan.cluster > 1,

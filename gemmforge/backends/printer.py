@@ -5,7 +5,7 @@ import keyword
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 
 from ..epilogue.fold import to_f32
@@ -13,6 +13,7 @@ from ..epilogue.ir import in_order
 from ..plan.arguments import TmaCoordinate
 from ..plan.epilogue.values import ACCUMULATOR, Domain, OutputStore, Value
 from ..plan.kernel_spec import FamilyParams, KernelSpec
+from ..plan.mainloop.operands import view_name
 from .spellings import function_name, infix, takes_literals
 
 _LONGEST_INLINE = 72
@@ -43,6 +44,21 @@ def coordinate(place: TmaCoordinate) -> str:
     return f"{source} // {place.span}" if place.span > 1 else f"{source} * {1 / place.span}"
 
 
+def of_segment(names: Sequence[str], owner: str) -> str:
+    """The field of `owner` that belongs to the work tile's segment."""
+    return _picked("work.segment", [f"{owner}.{name}" for name in names])
+
+
+def operand_view(name: str, segments: Sequence[object], terms: int = 1) -> str:
+    """The one for the work tile's segment and term."""
+    names = ([view_name(name, segment, term) for segment in range(len(segments))] for term in range(terms))
+    return _picked("work.term", [of_segment(own, "operands") for own in names])
+
+
+def _picked(index: str, choices: Sequence[str]) -> str:
+    return f"pick({index}, {as_tuple(choices)})" if len(choices) > 1 else choices[0]
+
+
 def preload(spec: KernelSpec[FamilyParams], reserved: Set[str]) -> Body:
     """Issues the loads that go ahead of their subtile. They stay unconverted, so that nothing waits for them yet."""
     printer = _EpiloguePrinter(spec, reserved)
@@ -51,17 +67,18 @@ def preload(spec: KernelSpec[FamilyParams], reserved: Set[str]) -> Body:
     return Body(printer.lines, [printer.load(read) for read in reads])
 
 
-def epilogue(spec: KernelSpec[FamilyParams], reserved: Set[str]) -> Body:
+def epilogue(spec: KernelSpec[FamilyParams], reserved: Set[str], segment: int) -> Body:
     """Computes one subtile and does its direct stores. Returns the values that are stored through shared memory."""
     schedule = spec.schedule
     printer = _EpiloguePrinter(spec, reserved)
     printer.unpack("preloaded", schedule.preloads)
     printer.unpack("staged", list(schedule.staged_reads))
-    indices = [index for store in schedule.direct_stores for index in store.index]
-    printer.define([*(store.value for store in schedule.program.stores), *indices])
-    for store, width in schedule.direct_stores.items():
-        printer.store(store, width)
-    return Body(printer.lines, [printer.text[store.value] for store in schedule.staged_stores])
+    stores = [store for store in schedule.program.stores if store.segment == segment]
+    direct = [store for store in stores if store in schedule.direct_stores]
+    printer.define([*(store.value for store in stores), *(index for store in direct for index in store.index)])
+    for store in direct:
+        printer.store(store, schedule.direct_stores[store])
+    return Body(printer.lines, [printer.text[store.value] for store in stores if store in schedule.staged_stores])
 
 
 class _EpiloguePrinter:

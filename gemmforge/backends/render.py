@@ -60,7 +60,7 @@ def render(recipe: Recipe, plan: Plan) -> Source:
             sized=_sized(spec),
             summary=summary(spec, _WIDTH - len("# ")),
             preload=printer.preload(spec, reserved),
-            epilogue=printer.epilogue(spec, reserved),
+            epilogues=[printer.epilogue(spec, reserved, segment.number) for segment in spec.schedule.segments],
         )
     )
     launch = spec.launch
@@ -109,6 +109,7 @@ def _environment(backend: Backend) -> Environment:
     )
     environment.filters.update(_FILTERS[backend])
     environment.filters.update(tuple=printer.as_tuple, layout_name=printer.layout_name, coordinate=printer.coordinate)
+    environment.filters.update(of_segment=printer.of_segment, operand_view=printer.operand_view)
     environment.globals.update(TEMPLATE_GLOBALS)
     for name in (f"{backend}/syntax.j2", "shared/macros.j2"):
         exported = vars(environment.get_template(name).module)

@@ -7,8 +7,7 @@ import torch
 
 from ..dtypes import F32
 from ..recipe.model import Recipe, Size
-from ..recipe.signature import signature_of
-from ..runtime.signature import Sizes
+from ..recipe.signature import signature_of, sizes_of
 from ..verify import expect, make_arguments, poison
 from ..verify.ranges import products_for
 from ..verify.verdict import Verdict
@@ -19,7 +18,7 @@ Arguments = Mapping[str, Any]
 
 
 def flops_of(recipe: Recipe, size: Size) -> int:
-    return 2 * size.m * size.n * size.k * (size.e if recipe.problem == "batched" else 1)
+    return 2 * size.m * size.n * (size.k + sum(size.further)) * (size.e if recipe.problem == "batched" else 1)
 
 
 class Problem:
@@ -30,7 +29,7 @@ class Problem:
             return make_arguments(recipe, size, machine.device, seed, uneven=uneven)
 
         first = draw(0)
-        self._operand_bytes = first["a"].nbytes + first["b"].nbytes
+        self._operand_bytes = sum(first[operand.name].nbytes for operand in signature_of(recipe).operands)
         # The bare product reads only the operands, so they set the count, unless the rest is far larger.
         all_bytes = sum(value.nbytes for value in first.values() if isinstance(value, torch.Tensor))
         set_bytes = max(self._operand_bytes, all_bytes // 8)
@@ -45,7 +44,7 @@ class Problem:
         for product in products_for(recipe, signed.unchecked, machine.device) if signed.unchecked else ():
             arguments = make_arguments(recipe, size, machine.device, uneven=uneven, product=product)
             self._checks.append((arguments, expect(recipe, arguments)))
-        self._out = signature_of(recipe).allocate(Sizes(size.m, size.n, size.k, size.e), machine.device)
+        self._out = signature_of(recipe).allocate(sizes_of(recipe, size), machine.device)
         # An output that an input scatters cannot be left to the call.
         pairs = zip(recipe.outputs, self._out, strict=True)
         self.out = tuple(out if output.scatter else None for output, out in pairs) if recipe.row_lists else None

@@ -12,6 +12,7 @@ from ..dtypes import E4M3, E5M2, F32, I8
 from ..epilogue.ir import Extent, Shape
 from ..oracle.operands import Side, read_matrix
 from ..recipe.model import Recipe, Scale, Size
+from ..runtime.bits import bits_of
 
 Operands = dict[str, Any]  # x is [M, K] and w is [N, K], as views; the rest depends on the call
 Arguments = Mapping[str, Any]
@@ -30,6 +31,8 @@ class LibraryProduct:
         """The whole recipe in PyTorch: its routing, this product, and an epilogue of `pytorch.source`'s form."""
         # Plain values, since torch.compile traces and guards on all that the function touches.
         names, multiply, rows, count = [entry.name for entry in recipe.inputs], self.multiply, size.m, size.e
+        further = list(zip(recipe.further("a"), recipe.further("b"), strict=True))
+        a_k_major, b_k_major = recipe.a_k_major, recipe.b_k_major
         gather, problem, stacked = recipe.gather, recipe.problem, recipe.stacks_outputs
         row_lists = [output.scatter or "scatter" * recipe.scatter for output in recipe.outputs]
         per_expert = any(entry.per_expert for entry in recipe.inputs)
@@ -45,7 +48,15 @@ class LibraryProduct:
                 experts = torch.arange(count, device=x.device)[:, None, None]
 
             def product(bias: Tensor | None) -> Tensor:
-                return multiply({**operands, "x": x}) if bias is None else F.linear(x, operands["w"], bias)
+                total = multiply({**operands, "x": x}) if bias is None else F.linear(x, operands["w"], bias)
+                for left, right in further:
+                    low = arguments[left] if a_k_major else arguments[left].mT
+                    up = arguments[right] if b_k_major else arguments[right].mT
+                    dense = problem == "dense"
+                    total = (
+                        torch.addmm(total, low, up.mT) if dense else total + multiply({**operands, "x": low, "w": up})
+                    )
+                return total
 
             results = epilogue(product, [arguments[name] for name in names], experts, x.device)
 
@@ -70,7 +81,7 @@ def product_of(recipe: Recipe) -> LibraryProduct:
     dense = recipe.problem == "dense"
 
     def views(arguments: Arguments) -> Operands:
-        x, w = arguments["a"], arguments["b"]
+        x, w = arguments["a"], _merged(recipe, arguments, "", -2 if recipe.b_k_major else -1)
         x, w = x if recipe.a_k_major else x.mT, w if recipe.b_k_major else w.mT
         return {"x": x, "w": w, "offsets": arguments.get("offsets")}
 
@@ -81,7 +92,8 @@ def product_of(recipe: Recipe) -> LibraryProduct:
             return _scaled_mm(recipe, views)
 
     def dequantised(arguments: Arguments) -> Operands:
-        return {**views(arguments), "x": _dequantise(recipe, "a", arguments), "w": _dequantise(recipe, "b", arguments)}
+        w = torch.cat([_dequantise(recipe, "b", name, arguments) for name in recipe.tensors("b")], -2)
+        return {"x": _dequantise(recipe, "a", "a", arguments), "w": w, "offsets": arguments.get("offsets")}
 
     prepare, note = (
         (views, "") if plain and a.dtype.bits == 16 else (dequantised, ", on operands dequantised beforehand")
@@ -89,6 +101,12 @@ def product_of(recipe: Recipe) -> LibraryProduct:
     if recipe.problem in ("ragged_m", "ragged_k"):
         return LibraryProduct("torch._grouped_mm" + note, prepare, _grouped_mm)
     return LibraryProduct(("torch.mm" if dense else "torch.bmm") + note, prepare, _matmul, fuses_bias=dense)
+
+
+def _merged(recipe: Recipe, arguments: Arguments, suffix: str, dim: int) -> Tensor:
+    """A library multiplies fastest by one weight, so it gets the parts already concatenated."""
+    first, *others = (arguments[name + suffix] for name in recipe.tensors("b"))
+    return torch.cat([bits_of(each) for each in (first, *others)], dim).view(first.dtype) if others else first
 
 
 def _matmul(given: Operands) -> Tensor:
@@ -105,13 +123,14 @@ def _scaled_mm(recipe: Recipe, views: Callable[[Arguments], Operands]) -> Librar
     fast = recipe.fast_accum and not recipe.a.scale
 
     def prepare(arguments: Arguments) -> Operands:
-        x, w = arguments["a"], arguments["b"]
+        given = views(arguments)
+        x, w = given["x"], given["w"]
         if recipe.a.scale:
-            scales = [arguments["a_scale"].T.contiguous().T, arguments["b_scale"].T]
+            scales = [arguments["a_scale"].T.contiguous().T, _merged(recipe, arguments, "_scale", 0).T]
         else:
             shapes = [(len(x), 1), (1, len(w))] if rowwise else [(), ()]
             scales = [torch.ones(shape, device=x.device) for shape in shapes]
-        return {**views(arguments), "scales": scales}
+        return {**given, "scales": scales}
 
     def multiply(given: Operands) -> Tensor:
         x_scale, w_scale = given["scales"]
@@ -123,8 +142,8 @@ def _scaled_mm(recipe: Recipe, views: Callable[[Arguments], Operands]) -> Librar
     return LibraryProduct(f"torch._scaled_mm, {kind}" + ", fast accumulation" * fast, prepare, multiply)
 
 
-def _dequantise(recipe: Recipe, side: Side, arguments: Arguments) -> Tensor:
-    stored = [arguments[side], arguments.get(f"{side}_scale"), arguments.get(f"{side}_zero")]
+def _dequantise(recipe: Recipe, side: Side, name: str, arguments: Arguments) -> Tensor:
+    stored = [arguments[name], arguments.get(f"{name}_scale"), arguments.get(f"{name}_zero")]
     dtype = getattr(torch, recipe.a.dtype.torch_name) if recipe.a.dtype.bits == 16 else torch.bfloat16
 
     def matrix(*parts: Any) -> Tensor:
@@ -132,6 +151,6 @@ def _dequantise(recipe: Recipe, side: Side, arguments: Arguments) -> Tensor:
         return read.values(torch.arange(read.rows, device=parts[0].device)).to(dtype)
 
     if recipe.stacks(side):
-        experts = range(len(arguments[side]))
+        experts = range(len(arguments[name]))
         return torch.stack([matrix(*(part if part is None else part[e] for part in stored)) for e in experts])
     return matrix(*stored)

@@ -12,6 +12,7 @@ from ..dtypes import E2M1, E8M0, Dtype
 from ..epilogue import ir
 from ..epilogue.ops import POINTWISE
 from ..recipe.model import Output, Recipe, Size
+from ..recipe.sizes import completed, first_column
 from . import idioms
 
 _DIMS: dict[ir.Axis, int] = {"m": -2, "n": -1}
@@ -32,7 +33,7 @@ class _BaselinePrinter:
     """Every tensor has both axes, of length 1 where it broadcasts."""
 
     def __init__(self, recipe: Recipe, size: Size, fuses_bias: bool) -> None:
-        self.recipe, self.size, self.fuses_bias = recipe, size, fuses_bias
+        self.recipe, self.size, self.fuses_bias = recipe, completed(recipe, size), fuses_bias
         self.nodes = ir.in_order(recipe.program.results.values())
         self.names: dict[ir.Node, str] = {}
         self.numbers: set[ir.Node] = set()  # the values that are Python numbers
@@ -71,7 +72,9 @@ class _BaselinePrinter:
 
     def _length(self, node: ir.Node, axis: ir.Axis) -> int:
         extent = node.shape.along(axis)
-        return extent.count(getattr(self.size, axis)) if extent else 1
+        if extent is None:
+            return 1
+        return extent.count(self.size.m if axis == "m" else self.recipe.widths(self.size)[extent.part])
 
     def _varies(self, node: ir.Node, axis: ir.Axis) -> bool:
         return node.shape.along(axis) is not None and axis not in self.uniform.get(node, ())
@@ -114,6 +117,9 @@ class _BaselinePrinter:
             case ir.Broadcast(axis=axis, times=times):
                 repeated = f"{self._whole(node.args[0])}.repeat_interleave({times}, {_DIMS[axis]})"
                 return f"{repeated}.narrow({_DIMS[axis]}, 0, {self._length(node, axis)})"
+            case ir.Part():
+                first = first_column(self.recipe, self.size, node)
+                return f"{self._whole(node.args[0])}.narrow(-1, {first}, {self._length(node, 'n')})"
             case ir.Split(group=group, member=member):
                 part = f".chunk({group.size}, -1)[{member}]" if group.chunked else f"[..., {member}::{group.size}]"
                 if group.run > 1:

@@ -90,7 +90,8 @@ class Result:
         return found
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, **dataclasses.asdict(self)}
+        rows = [dataclasses.asdict(row) | {"size": row.size.to_json()} for row in self.rows]
+        return {"format": FORMAT, **dataclasses.asdict(self), "rows": rows}
 
     def save(self, path: Path) -> None:
         write_atomically(path, json.dumps(self.to_json(), indent=1).encode() + b"\n")

@@ -12,8 +12,9 @@ from ..bench.timing import REGIMES, Method, Regime
 from ..build import device
 from ..build.store import Built
 from ..epilogue.ir import Acc
-from ..epilogue.rules import broken_rule
 from ..recipe.model import Recipe, Size
+from ..recipe.sizes import checked_size
+from ..recipe.spellings import BrokenRule
 from .measuring import POSITIVE, deadline_in, gpu_needed, measured, minutes_option, narrowed, only_option
 from .shared import Request, counted, emit_json, print_failures, with_request
 
@@ -30,7 +31,8 @@ def _sizes(context: click.Context, parameter: click.Parameter, values: Sequence[
         words = value.lower().replace("x", ",").split(",")
         if len(words) not in (3, 4) or not all(word.strip().isdecimal() and 0 < float(word) < 2**31 for word in words):
             raise click.BadParameter(f'"{value}" is not M,N,K or M,N,K,E in positive whole numbers')
-        sizes.append(Size(*map(int, words)))
+        m, n, k, e = map(int, [*words, "1"][:4])
+        sizes.append(Size(m, n, k, e))
     return sizes
 
 
@@ -86,7 +88,7 @@ def _measure(
     """The result, and whether all kernels were built."""
     for recipe in request.recipes:
         for size in what["sizes"]:
-            _check_size(recipe, size)
+            _checked(recipe, size)
     target = device.local_target()
     if target is None:
         raise click.ClickException(gpu_needed("bench", request))
@@ -109,13 +111,19 @@ def _tasks(kernels: list[Built], out: Path, sizes: list[Size], pytorch: bool, ho
     recipe = kernels[0].recipe
     results = list(recipe.program.results.values())
     is_bare = len(results) == 1 and isinstance(results[0], Acc) and recipe.outputs[0].dtype == recipe.a.dtype
-    fused = pytorch and (not is_bare or recipe.gather or recipe.scatters(recipe.outputs[0]))
-    tasks = [BenchTask(tuple(kernels), size, pytorch=fused, out=out) for size in sizes or recipe.shapes]
+    fused = pytorch and (not is_bare or recipe.terms > 1 or recipe.gather or recipe.scatters(recipe.outputs[0]))
+    sizes = [_checked(recipe, size) for size in sizes] or list(recipe.shapes)
+    tasks = [BenchTask(tuple(kernels), size, pytorch=fused, out=out) for size in sizes]
     return tasks + [BenchTask(tuple(kernels), legal_size(recipe, _HOST_SIZE), "Host cost", host=True)] * host
 
 
-def _check_size(recipe: Recipe, size: Size) -> None:
+def _checked(recipe: Recipe, size: Size) -> Size:
+    """N divides among the parts of `b` as it does in the recipe's first size."""
     if recipe.problem == "dense" and size.e > 1:
         raise click.BadParameter(f"{recipe.name} is dense, so its sizes have no E", param_hint="--size")
-    if rule := broken_rule(recipe.program.multiples, size.n):
-        raise click.BadParameter(f"{recipe.name} cannot take N = {size.n}: {rule.reason}", param_hint="--size")
+    try:
+        return checked_size(recipe, size)
+    except BrokenRule as broken:
+        axis = str(broken.path[0])
+        problem = f"{recipe.name} cannot take {axis.upper()} = {getattr(size, axis)}: {broken.problem}"
+        raise click.BadParameter(problem, param_hint="--size") from None

@@ -29,6 +29,7 @@ FUNCTIONS: dict[str, tuple[str, ...]] = {
     "clamp_max": ("x", "hi"),
     "cast": ("x", "dtype"),
     "join": ("x0", "x1", "group"),
+    "parts": ("x",),
     "row": ("x",),
     "col": ("x",),
     "uniform": ("seed", "x"),

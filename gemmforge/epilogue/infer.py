@@ -23,6 +23,7 @@ from .ir import (
     Input,
     Join,
     Node,
+    Part,
     Pointwise,
     Read,
     Reduce,
@@ -182,6 +183,12 @@ class Builder:
         shape = self._resized(value.shape, "n", extent.scale / group.size, extent.group)
         return [self._node(Split, value.kind, shape, [value], group=group, member=j) for j in range(group.size)]
 
+    def part(self, value: Node, name: str) -> Node:
+        extent = self._extent(value, "n", "parts")
+        if extent.part:
+            raise self.refuse(f"this value belongs to {extent.part} already", "Apply parts to a value as wide as acc.")
+        return self._node(Part, value.kind, with_extent(value.shape, "n", replace(extent, part=name)), [value])
+
     def join(self, members: Sequence[Node], group: Group) -> Node:
         kind = _widest(members, "bool")
         shape, args = self._broadcast([self.convert(member, kind) for member in members])
@@ -237,7 +244,7 @@ class Builder:
                 f"this value is too {'wide' if scale > MAX_SCALE else 'narrow'} beside the product",
                 f"Splits and joins may change a width {MAX_SCALE} times, and reductions {MAX_GROUP} times.",
             )
-        return with_extent(shape, axis, Extent(scale, group))
+        return with_extent(shape, axis, replace(shape.along(axis) or Extent(), scale=scale, group=group))
 
     def _broadcast(self, args: Sequence[Node]) -> tuple[Shape, Sequence[Node]]:
         shapes = {arg.shape for arg in args} - {Shape()}
@@ -249,20 +256,34 @@ class Builder:
 
     def _align(self, args: Sequence[Node], axis: Axis) -> tuple[Extent | None, Sequence[Node]]:
         """The common extent along one axis, and the arguments with the reduced ones broadcast to it."""
-        targets = finest(extent for arg in args if (extent := arg.shape.along(axis)))
+        part = self._common_part(args) if axis == "n" else ""
+
+        def extent_of(arg: Node) -> Extent | None:
+            return replace(extent, part=part) if (extent := arg.shape.along(axis)) else None
+
+        targets = finest(filter(None, map(extent_of, args)))
         aligned = []
         for arg in args:
-            extent = arg.shape.along(axis)
+            extent = extent_of(arg)
             if extent is not None and extent not in targets:
                 target = next((target for target in targets if broadcasts_over(extent, target)), None)
                 if target is None:
-                    other = next(other for other in args if other.shape.along(axis) == targets[0])
+                    other = next(other for other in args if extent_of(other) == targets[0])
                     first, second = sorted((arg, other), key=args.index)
                     raise self._mismatch(first, second, axis)
                 shape = with_extent(arg.shape, axis, target)
                 arg = self._node(Broadcast, arg.kind, shape, [arg], axis=axis, times=extent.group // target.group)
             aligned.append(arg)
         return next(iter(targets), None), aligned
+
+    def _common_part(self, args: Sequence[Node]) -> str:
+        """Parts that meet are equally wide, so any one of them can name the result's width."""
+        by_part = {arg.shape.cols.part: arg for arg in args if arg.shape.cols}
+        if "" in by_part and len(by_part) > 1:
+            first, second = (self.describe(by_part[name]) for name in ("", max(by_part)))
+            hint = "Combine them before parts(x), or give an input the part's own width."
+            raise self.refuse(f"{first} and {second} do not combine: only the second belongs to one part", hint)
+        return min(by_part, default="")
 
     def _mismatch(self, first: Node, second: Node, axis: Axis) -> RecipeError:
         problem = f"{self.describe(first)} and {self.describe(second)} do not combine: they differ along {axis}"
@@ -277,12 +298,12 @@ class Builder:
                 name = value.input.name
                 size = mine.span * theirs.scale
                 if mine.group == 1 and size > 4 and any(group.size == size for group in self._groups):
-                    wanted = Extent(theirs.scale, int(size))
+                    wanted = replace(theirs, group=int(size))
                     return self.refuse(
                         problem,
                         f"To broadcast {name} over a group, name it: {describe_extent(wanted, axis, self._groups)}.",
                     )
-                shape = describe(with_extent(value.shape, axis, Extent(theirs.scale, mine.group)), self._groups)
+                shape = describe(with_extent(value.shape, axis, replace(theirs, group=mine.group)), self._groups)
                 step = "split" if theirs.scale < mine.scale else "join"
                 return self.refuse(problem, f"Use {name} before the {step}, or give it the shape {shape}.")
         return self.refuse(problem, "Combine them before the split or join, or split or join both alike.")

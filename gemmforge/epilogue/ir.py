@@ -18,6 +18,7 @@ class Extent:
 
     scale: Fraction = Fraction(1)
     group: int = 1
+    part: str = ""  # the weight whose width stands in for N
 
     @property
     def span(self) -> Fraction:
@@ -143,6 +144,11 @@ class Split(Node):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Part(Node):
+    """The columns of its argument that belong to the weight which its shape names."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Join(Node):
     """Its arguments have its kind. Each has the members' common span along an axis, or no extent."""
 
@@ -151,7 +157,7 @@ class Join(Node):
 
 @dataclass(frozen=True)
 class Multiple:
-    """A rule on a call's size: `extent.count(N)` is a multiple of `of`."""
+    """A rule on a call's size: `extent.count` of N, or of its part's width, is a multiple of `of`."""
 
     extent: Extent
     of: int

@@ -26,22 +26,26 @@ def parse_epilogue(
     inputs: Sequence[Input],
     groups: Sequence[Group],
     outputs: Mapping[str, tuple[Dtype, Position]],
+    parts: Sequence[str] = (),
 ) -> Program:
-    parser = _Parser(source, acc, inputs, groups)
+    parser = _Parser(source, acc, inputs, groups, parts)
     for statement in source.statements:
         parser.run(statement)
     results = {name: parser.result(name, dtype, position) for name, (dtype, position) in outputs.items()}
     live = in_order(results.values())
-    check_chunked_splits(live)
+    check_chunked_splits(live, parts)
     packed = [name for name, (dtype, _) in outputs.items() if dtype.bits == 4]
     names = {node: parser.names[node] for node in live if node in parser.names}
-    return Program(results, names, find_multiples(results, packed))
+    return Program(results, names, find_multiples(results, packed, parts))
 
 
 class _Parser:
     """Values, functions, groups and dtypes are told apart by their place in the syntax, so no name is reserved."""
 
-    def __init__(self, source: EpilogueSource, acc: Kind, inputs: Sequence[Input], groups: Sequence[Group]) -> None:
+    def __init__(
+        self, source: EpilogueSource, acc: Kind, inputs: Sequence[Input], groups: Sequence[Group], parts: Sequence[str]
+    ) -> None:
+        self._parts = parts
         self.names: dict[Node, str] = {}
         self._source = source
         self._acc = acc
@@ -97,7 +101,7 @@ class _Parser:
             raise self._refuse(
                 target,
                 f"the left side names {len(targets)}, but the right side gives {len(values)}",
-                "Write one name for each value. A split gives as many as its group's size.",
+                "Write one name for each value. A split gives as many as its group's size, and parts as b has.",
             )
         for name, value in zip(targets, values, strict=True):
             if not isinstance(name, ast.Name):
@@ -116,6 +120,12 @@ class _Parser:
             value = self._evaluate(self._arguments(expression)[0])
             self._build.position = self._source.position(expression)
             return self._build.split(value, self._group(expression))
+        if isinstance(expression, ast.Call) and self._function(expression) == "parts":
+            value = self._evaluate(self._arguments(expression)[0])
+            self._build.position = self._source.position(expression)
+            if not self._parts:
+                raise self._build.refuse("b has no parts", "Declare them, as in b: {dtype: bf16, parts: [gate, up]}.")
+            return [self._build.part(value, name) for name in self._parts]
         return [self._evaluate(expression)]
 
     def _evaluate(self, root: ast.expr) -> Node:
@@ -182,10 +192,9 @@ class _Parser:
                 raise self._refuse(call, f"{helper.name} gives several values", hint)
             return first
         match name := self._function(call):
-            case "split":
-                raise build.refuse(
-                    "a split gives several values", "Give it a line of its own: x0, x1 = split(x, group)"
-                )
+            case "split" | "parts":
+                problem = f"{'a split' if name == 'split' else name} gives several values"
+                raise build.refuse(problem, f"Give it a line of its own: x0, x1 = {usage(name)}")
             case "join":
                 return build.join(args, self._group(call))
             case "cast":

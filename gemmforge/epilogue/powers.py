@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from ..errors import RecipeError
 from .infer import Builder
-from .ir import Broadcast, Constant, Join, Node, Pointwise, Reduce, Split, in_order
+from .ir import Broadcast, Constant, Join, Node, Part, Pointwise, Reduce, Split, in_order
 from .ops import POINTWISE, REDUCTIONS
 from .ops.bits import wrap
 
@@ -73,7 +73,7 @@ class WholePowers:
             case Reduce() if REDUCTIONS[node.op].rule == "number":
                 value = build.reduce(node.op, values[0], node.group)
                 conditions = [valid and build.reduce("amin", valid, node.group) for valid in conditions]
-            case Broadcast() | Split() | Join():
+            case Broadcast() | Split() | Join() | Part():
                 value = replace(node, kind="int", args=tuple(values))
                 moved = tuple(valid or build.constant(1) for valid in conditions)
                 conditions = [replace(node, kind="int", args=moved)] if any(conditions) else []

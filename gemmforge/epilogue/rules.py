@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from ..errors import Position, RecipeError, quote
 from .chunks import find_chunks
 from .ir import Acc, Broadcast, Coordinate, Extent, Group, Join, Multiple, Node, Read, Reduce, Split, in_order
+from .parts import part_of
 from .shapes import describe_extent
 
 
@@ -19,8 +21,15 @@ def check_split_group(function: str, group: Group, position: Position) -> None:
         )
 
 
-def check_chunked_splits(nodes: Sequence[Node]) -> None:
+def check_chunked_splits(nodes: Sequence[Node], parts: Sequence[str]) -> None:
     """Refuses a reduction along n before a chunked split of acc, since a tile then holds columns of every chunk."""
+    for node in nodes if parts else ():
+        if isinstance(node, Split | Join) and node.group.chunked and not part_of(node):
+            raise RecipeError(
+                node.position,
+                "a chunk of the whole width may lie across the weights in `parts`",
+                "Take the weights apart with parts(x) first.",
+            )
     whole: set[Node] = set()  # depend on acc by a path with no chunked split
     split = None
     for node in nodes:
@@ -38,13 +47,26 @@ def check_chunked_splits(nodes: Sequence[Node]) -> None:
             )
 
 
-def find_multiples(results: Mapping[str, Node], packed: Collection[str]) -> tuple[Multiple, ...]:
+def find_multiples(results: Mapping[str, Node], packed: Collection[str], parts: Sequence[str]) -> tuple[Multiple, ...]:
     """`packed` names the outputs that hold two columns in a byte."""
     rules = _rules_of_widths(in_order(results.values()))
     for rule in _rules_of_chunks(results, packed):
-        if width_step(other for other in rules if other.extent.group == 1) % width_step([rule]) and rule not in rules:
+        exact = (other for other in rules if (other.extent.group, other.extent.part) == (1, rule.extent.part))
+        if width_step(exact) % width_step([rule]) and rule not in rules:
             rules.append(rule)
-    return tuple(rules)
+    if not parts:
+        return tuple(rules)
+    # The whole width is computed weight by weight, so each of them has to keep its rules.
+    rules += _rules_of_parts(results, packed)
+    each = ((rule, name) for rule in rules for name in ([rule.extent.part] if rule.extent.part else parts))
+    return tuple(dict.fromkeys(replace(rule, extent=replace(rule.extent, part=name)) for rule, name in each))
+
+
+def _rules_of_parts(results: Mapping[str, Node], packed: Collection[str]) -> Iterator[Multiple]:
+    spans = {node.shape.cols.span for node in in_order(results.values()) if node.shape.cols and not part_of(node)}
+    spans |= {2 * cols.span for name in packed if (cols := results[name].shape.cols) and not cols.part}
+    if (columns := math.lcm(*(span.numerator for span in spans))) > 1:
+        yield Multiple(Extent(), columns, f"groups of {columns} columns must not straddle two parts")
 
 
 def _rules_of_widths(nodes: Sequence[Node]) -> list[Multiple]:
@@ -59,10 +81,11 @@ def _rules_of_widths(nodes: Sequence[Node]) -> list[Multiple]:
         chunks[node] = pieces = max((chunks[arg] for arg in node.args), default=1)
         if (cols := node.shape.cols) is None:
             continue
+        whole = Extent(part=cols.part)
         if isinstance(node, Read) and not node.args:
-            require(Extent(), cols.scale.denominator, f"{node.input.name} has the width {describe_extent(cols, 'n')}")
+            require(whole, cols.scale.denominator, f"{node.input.name} has the width {describe_extent(cols, 'n')}")
         elif isinstance(node, Coordinate) and cols.group == 1:  # col(x) keeps x's width, even if x is unused
-            require(Extent(), cols.scale.denominator, f"the epilogue counts {describe_extent(cols, 'n')} columns")
+            require(whole, cols.scale.denominator, f"the epilogue counts {describe_extent(cols, 'n')} columns")
         elif isinstance(node, Join):
             if (within := node.group.size * node.group.run) > node.group.size:
                 require(
@@ -70,10 +93,10 @@ def _rules_of_widths(nodes: Sequence[Node]) -> list[Multiple]:
                 )
                 if pieces > 1:
                     reason = f"runs of {within} must not straddle the members of a chunked join"
-                    require(Extent(cols.scale / pieces, cols.group), within, reason)
+                    require(replace(cols, scale=cols.scale / pieces), within, reason)
             if cols.group > 1:
                 whole_groups = (cols.span * node.group.size).numerator
-                require(Extent(), whole_groups, "a join of reduced values needs whole groups")
+                require(whole, whole_groups, "a join of reduced values needs whole groups")
             if node.group.chunked:
                 chunks[node] *= node.group.size
         elif isinstance(node, Split | Reduce) and node.group.axis == "n":
@@ -85,7 +108,7 @@ def _rules_of_widths(nodes: Sequence[Node]) -> list[Multiple]:
             if node.group.chunked:
                 chunks[node] = max(1, pieces // size)
             elif pieces > 1:
-                member = Extent(source.scale / pieces, source.group)
+                member = replace(source, scale=source.scale / pieces)
                 require(member, size, f"groups of {size} must not straddle the members of a chunked join")
     return list(rules.values())
 
@@ -109,11 +132,14 @@ def _rules_of_chunks(results: Mapping[str, Node], packed: Collection[str]) -> It
             elif isinstance(node, Split) and node.group.run > 1:
                 units[node.group.run] = f"whole runs of {node.group.run}"
             for columns, what in units.items():
-                yield Multiple(Extent(), (cols.span * columns * of).numerator, f"{why}, and each must hold {what}")
+                yield Multiple(
+                    Extent(part=cols.part), (cols.span * columns * of).numerator, f"{why}, and each must hold {what}"
+                )
 
 
-def broken_rule(multiples: Iterable[Multiple], n: int) -> Multiple | None:
-    return next((rule for rule in multiples if rule.extent.count(n) % rule.of), None)
+def broken_rule(multiples: Iterable[Multiple], n: int, part: str = "") -> Multiple | None:
+    """`n` is the width of that part, if one is named."""
+    return next((rule for rule in multiples if rule.extent.part == part and rule.extent.count(n) % rule.of), None)
 
 
 def width_step(multiples: Iterable[Multiple]) -> int:

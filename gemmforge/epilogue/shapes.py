@@ -11,7 +11,7 @@ MAX_GROUP = 2**30
 
 def describe_extent(extent: Extent, axis: Axis, groups: Iterable[Group] = ()) -> str:
     """As an input's shape spells it, such as `2*n` or `n/2/block`. A group with no name reads `ceil(n/128)`."""
-    text: str = axis
+    text: str = extent.part or axis
     if extent.scale.numerator > 1:
         text = f"{extent.scale.numerator}*{text}"
     if extent.scale.denominator > 1:

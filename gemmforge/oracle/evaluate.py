@@ -11,6 +11,7 @@ from torch import Tensor
 from ..dtypes import Dtype
 from ..epilogue import ir
 from ..epilogue.fold import to_f32
+from ..recipe.sizes import first_column
 from . import maths
 from .formats import round_to
 from .problem import KIND_TYPES, ProductPart, ReferenceCall
@@ -136,6 +137,9 @@ def _node(
             dim, length = (0, rows) if node.axis == "m" else (1, cols)
             sources = torch.arange(length, device=call.device) // node.times
             return arithmetic.move(lambda x: x.index_select(dim, sources), whole)
+        case ir.Part():
+            first = first_column(call.recipe, call.size, node)
+            return arithmetic.move(lambda x: x[:, first : first + cols], whole)
         case ir.Split():
             shape = (-1, node.group.size, cols if node.group.chunked else node.group.run)
             return arithmetic.move(lambda x: x.unflatten(1, shape)[:, :, node.member].flatten(1), whole)

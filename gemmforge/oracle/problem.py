@@ -44,10 +44,12 @@ class ReferenceCall:
         self.device: torch.device = arguments["a"].device
         experts = 1
         if recipe.problem != "dense":
-            experts = len(arguments["b" if recipe.problem == "batched" else "offsets"])
-        a, b = (self._matrix(side, 0) if experts else None for side in ("a", "b"))
+            experts = len(arguments["a" if recipe.problem == "batched" else "offsets"])
+        a = self._matrix("a", "a", 0) if experts else None
         rows = len(arguments["gather"]) if recipe.gather else a.rows if a else 0
-        self.size = Size(rows, b.rows if b else 0, b.depth if b else 0, experts)
+        widths = tuple(self._matrix("b", name, 0).rows if experts else 0 for name in recipe.tensors("b"))
+        self.size = Size(rows, sum(widths), a.depth if a else 0, experts, widths if recipe.b.parts else ())
+        self.widths = recipe.widths(self.size)
 
     @property
     def stacks_outputs(self) -> bool:
@@ -57,7 +59,8 @@ class ReferenceCall:
     def counts(self, shape: Shape, part: ProductPart | None = None) -> tuple[int, int]:
         """The rows and columns of a value, in one part or in the whole product."""
         rows = len(part.rows) if part else self.size.m
-        return shape.rows.count(rows) if shape.rows else 1, shape.cols.count(self.size.n) if shape.cols else 1
+        cols = shape.cols.count(self.widths[shape.cols.part]) if shape.cols else 1
+        return shape.rows.count(rows) if shape.rows else 1, cols
 
     def output_shape(self, output: Output) -> tuple[int, int, int]:
         """(Experts or 1, rows, columns). Columns count values, not bytes."""
@@ -91,10 +94,11 @@ class ReferenceCall:
             yield ProductPart(product.expert, product.rows[start : start + step], product.depth)
 
     def a(self, part: ProductPart) -> Tensor:
-        matrix = self._matrix("a", part.expert)
+        matrix = self._matrix("a", "a", part.expert)
         depth = slice(part.depth.start, part.depth.stop)
         if not self.recipe.gather:
-            return matrix.values(torch.arange(part.rows.start, part.rows.stop, device=self.device), depth)
+            rows = torch.arange(part.rows.start, part.rows.stop, device=self.device)
+            return self._with_further("a", matrix.values(rows, depth), rows, part.expert)
         if not matrix.rows:
             return torch.zeros(len(part.rows), len(part.depth), dtype=torch.float64, device=self.device)
         wanted = self.arguments["gather"][part.rows.start : part.rows.stop].long()
@@ -102,8 +106,16 @@ class ReferenceCall:
         return torch.where((rows == wanted)[:, None], matrix.values(rows, depth), 0.0)
 
     def b(self, part: ProductPart) -> Tensor:
-        rows = torch.arange(self.size.n, device=self.device)
-        return self._matrix("b", part.expert).values(rows, slice(part.depth.start, part.depth.stop))
+        weights = [self._matrix("b", name, part.expert) for name in self.recipe.tensors("b")]
+        depth = slice(part.depth.start, part.depth.stop)
+        values = [each.values(torch.arange(each.rows, device=self.device), depth) for each in weights]
+        whole = torch.cat(values) if len(values) > 1 else values[0]
+        return self._with_further("b", whole, torch.arange(self.size.n, device=self.device), part.expert)
+
+    def _with_further(self, side: Side, first: Tensor, rows: Tensor, expert: int) -> Tensor:
+        """A sum of products is one product, of their operands side by side along K."""
+        further = [self._matrix(side, name, expert).values(rows) for name in self.recipe.further(side)]
+        return torch.cat([first, *further], 1) if further else first
 
     def input(self, source: Input, part: ProductPart) -> Tensor:
         """A table as it is; anything else with two dimensions, of which those that broadcast have length 1."""
@@ -116,10 +128,10 @@ class ReferenceCall:
         if source.table:
             return decode(given, source.dtype)
         rows, cols = self.counts(source.shape)
-        given = given.reshape(rows, -1)
+        given = given.reshape(rows, cols)
         if source.shape.rows:
             given = given[part.rows_of(source.shape.rows)]
-        return decode(given, source.dtype)[:, :cols]
+        return decode(given, source.dtype)
 
     def destinations(self, output: Output) -> Tensor | None:
         """The output row of each of the problem's rows, or -1 if no expert owns it. None if every row stays put.
@@ -138,9 +150,9 @@ class ReferenceCall:
             places[self.place(FULL, product)] = rows
         return places
 
-    def _matrix(self, side: Side, expert: int) -> EncodedMatrix:
+    def _matrix(self, side: Side, name: str, expert: int) -> EncodedMatrix:
         own = self.recipe.stacks(side)
-        data, scale, zero = (self.arguments.get(name) for name in (side, f"{side}_scale", f"{side}_zero"))
+        data, scale, zero = (self.arguments.get(name + suffix) for suffix in ("", "_scale", "_zero"))
         operand = self.recipe.a if side == "a" else self.recipe.b
         # Without a scale, those names are free for inputs.
         tensors = (data, scale if operand.scale else None, zero if operand.zero else None)

@@ -55,7 +55,8 @@ def _function(signature: Signature, tensor: str) -> _Wrapper:
     out = tensor if count == 1 else f"tuple[{', '.join(outs)}]"
     positional = [text for argument, text in declared.items() if not argument.keyword]
     keywords = [text for argument, text in declared.items() if argument.keyword]
-    scaled = [argument.name[0] for argument in declared if argument.keyword and argument.name.endswith("_scale")]
+    scales = {argument.name for argument in declared if argument.keyword}
+    scaled = [side for side, operand in zip("ab", declared, strict=False) if f"{operand.name}_scale" in scales]
     helpers = ["pack_a", "pack_b", *(f"quantize_{operand}" for operand in scaled)]
     return _Wrapper(signature, [*positional, "*", *keywords, f"out: {out} | None = None"], result, helpers)
 

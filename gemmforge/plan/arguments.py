@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
+from ..recipe.model import Recipe
 from ..runtime.launch import Parameter, View
 from ..targets import Backend
 
@@ -79,6 +80,27 @@ def index_list(name: str) -> KernelArgument:
 
 def size(name: str) -> KernelArgument:
     return KernelArgument(name, "scalar", (Parameter(name, "size", "i32", name),))
+
+
+def width(recipe: Recipe, part: str) -> KernelArgument:
+    """Of one of the weights in `parts`. With no name, it is N."""
+    if not part:
+        return size("n")
+    number = recipe.b.parts.index(part)
+    return KernelArgument(f"width{number}", "scalar", (Parameter(f"width{number}", "width", "i32", dim=number),))
+
+
+def segment_widths(recipe: Recipe) -> tuple[KernelArgument, ...]:
+    """That of each weight in each segment."""
+    return tuple(width(recipe, segment[0]) for segment in recipe.segments or [("",)])
+
+
+def depths(recipe: Recipe) -> tuple[KernelArgument, ...]:
+    """The K of each term."""
+    if recipe.terms == 1:
+        return (size("k"),)
+    names = enumerate(["k", *recipe.further("k")])
+    return tuple(KernelArgument(name, "scalar", (Parameter(name, "depth", "i32", dim=term),)) for term, name in names)
 
 
 def chosen(name: str, kind: Literal["tile", "geometry"]) -> KernelArgument:

@@ -95,7 +95,7 @@ class KernelSpec(Generic[Params]):
     @property
     def unrolled_instructions(self) -> int:
         """An estimate of the epilogue's length, since every subtile is unrolled."""
-        return self.schedule.issue_slots * self.subtiles
+        return self.schedule.issue_slots * self.subtiles * self.schedule.program.segments
 
     @property
     def tensor_maps(self) -> list[KernelArgument]:
@@ -110,7 +110,8 @@ class KernelSpec(Generic[Params]):
     def loaded_formats(self) -> list[str]:
         """Those that threads convert from, apart from the operands' own."""
         views = [(argument.view, argument.storage) for argument in self._addressed if argument.view]
-        return self._with_rounded(storage for view, storage in views if not (view.written or view.tensor in ("a", "b")))
+        operands = ("a", *self.recipe.tensors("b"), *self.recipe.further("a"), *self.recipe.further("b"))
+        return self._with_rounded(storage for view, storage in views if not (view.written or view.tensor in operands))
 
     @property
     def stored_formats(self) -> list[str]:

@@ -6,9 +6,10 @@ A kernel sees only work tiles, each with its own range of K. Each variant here h
 from dataclasses import dataclass, replace
 
 from ..recipe.model import Problem, Recipe, Size
+from ..recipe.signature import signature_of, sizes_of
 from ..runtime.dispatch import Work
 from ..runtime.launch import View
-from .arguments import KernelArgument, pointer_view, size
+from .arguments import KernelArgument, depths, pointer_view, segment_widths, size
 from .plan import Plan
 
 _XCDS = 8  # of an AMD GPU, each with its own L2
@@ -62,10 +63,12 @@ class Scheduler:
     group_m: int  # in clusters
     most_splits: int
     xcds: int  # CTAs go to this many L2 caches in turn
+    widths: tuple[KernelArgument, ...]  # one for each segment
+    depths: tuple[KernelArgument, ...]  # one for each term
 
     @property
     def arguments(self) -> tuple[KernelArgument, ...]:
-        return size("m"), size("n"), size("k"), *self.problem.arguments
+        return size("m"), *self.widths, *self.depths, *self.problem.arguments
 
     @property
     def equal_steps(self) -> bool:
@@ -83,8 +86,9 @@ def scheduler_of(recipe: Recipe, plan: Plan, *, persistent: bool, most_splits: i
     if most_splits > 1:
         distribution = SPLIT_K
     group_m = max(1, plan.group_m // plan.cluster_m)
+    xcds = _XCDS if plan.target.vendor == "amd" else 1
     return Scheduler(
-        problem_of(recipe), distribution, group_m, most_splits, _XCDS if plan.target.vendor == "amd" else 1
+        problem_of(recipe), distribution, group_m, most_splits, xcds, segment_widths(recipe), depths(recipe)
     )
 
 
@@ -107,4 +111,4 @@ def suited_to_problem(recipe: Recipe, shape: Plan) -> Plan:
 
 
 def work_of(recipe: Recipe, size: Size) -> Work:
-    return Work(size.m, size.n, size.k, size.e, recipe.problem)
+    return Work.of(signature_of(recipe), sizes_of(recipe, size))

@@ -10,7 +10,8 @@ from ..errors import Position, RecipeError, quote, suggest
 from .model import Layout, Operand, Output, Problem, Recipe, Size, Transform, Wanted
 from .operands import accumulators
 from .rebuild import rebuild_program
-from .rules import check_declarations, check_name, default_layout, with_program, with_shapes
+from .rules import check_declarations, check_name, default_layout, with_program
+from .sizes import with_shapes
 from .spellings import INTEGER, BrokenRule, Complaint, KeyPath, read_group_size, read_name
 from .wanted import read_wanted
 
@@ -28,6 +29,7 @@ def recipe_from_program(
     problem: Problem = "dense",
     layout: Layout | None = None,
     acc: Dtype | None = None,
+    terms: int = 1,
     gather: bool = False,
     scatter: bool = False,
     fast_math: bool = False,
@@ -52,6 +54,7 @@ def recipe_from_program(
         b=b,
         acc=acc or accumulators(a, b)[0],
         problem=problem,
+        terms=terms,
         gather=gather,
         scatter=scatter,
         inputs=tuple(inputs),
@@ -99,9 +102,11 @@ def _scalars(recipe: Recipe) -> Iterator[tuple[KeyPath, Callable[[str], object],
     """Each value, with its key and the function that reads it from text."""
     yield ("name",), read_name, recipe.name
     yield ("problem",), _one_of(Problem), recipe.problem
+    yield ("terms",), INTEGER.read, recipe.terms
     yield ("layout",), _one_of(Layout), recipe.layout
     for side, operand in (("a", recipe.a), ("b", recipe.b)):
         yield (side, "transform"), _one_of(Transform), operand.transform
+        yield from (((side, "parts"), read_name, name) for name in operand.parts)
         for length in operand.scale.block if operand.scale else ():
             yield (side, "scale", "block"), INTEGER.read, length
     for group in recipe.groups:
@@ -115,7 +120,9 @@ def _scalars(recipe: Recipe) -> Iterator[tuple[KeyPath, Callable[[str], object],
     yield from ((("outputs",), read_name, output.name) for output in recipe.outputs)
     yield from ((("program", "names"), read_name, name) for name in recipe.program.names.values())
     for index, size in enumerate(recipe.shapes):
-        yield from ((("shapes", index, axis), INTEGER.read, length) for axis, length in vars(size).items())
+        yield from ((("shapes", index, axis), INTEGER.read, getattr(size, axis)) for axis in "mnke")
+        yield from ((("shapes", index, "n"), INTEGER.read, width) for width in size.widths)
+        yield from ((("shapes", index, "k"), INTEGER.read, depth) for depth in size.further)
 
 
 def _one_of(literal: object) -> Callable[[str], str]:

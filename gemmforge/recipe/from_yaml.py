@@ -12,8 +12,9 @@ from ..errors import Position, RecipeError
 from .inputs import read_input
 from .model import Operand, Output, Recipe, Scale, Size
 from .operands import accumulators
-from .rules import check_declarations, check_name, default_layout, with_program, with_shapes
-from .schema import GroupKeys, OperandKeys, RecipeKeys, validate
+from .rules import check_declarations, check_name, default_layout, with_program
+from .schema import GroupKeys, OperandKeys, RecipeKeys, WeightKeys, validate
+from .sizes import with_shapes
 from .spellings import BrokenRule, Complaint, read_name
 from .tree import Entries, Text, Tree, find, key_positions, refuse
 from .wanted import read_wanted
@@ -29,7 +30,7 @@ def recipe_from_tree(tree: Tree, text: str, tuning_folder: Path | None) -> tuple
         check_declarations(recipe)
         source = _source(keys, tree)
         stored = {output.name: (output.dtype, find(tree, ("outputs", output.name))[0]) for output in recipe.outputs}
-        program = parse_epilogue(source, recipe.acc.kind, recipe.inputs, recipe.groups, stored)
+        program = parse_epilogue(source, recipe.acc.kind, recipe.inputs, recipe.groups, stored, recipe.b.parts)
         return with_shapes(with_program(recipe, program), _sizes(keys, tree)), source.tokens
     except BrokenRule as broken:
         if broken.at_key:
@@ -65,6 +66,7 @@ def _declared(keys: RecipeKeys, tree: Entries, text: str, tuning_folder: Path | 
         fast_accum=keys.fast_accum,
         batch_invariant=keys.batch_invariant,
         positions={**key_positions(tree), "": start},
+        terms=keys.terms,
         text=text,
         file_name=PurePath(start.file).name,
         tuning_folder=tuning_folder,
@@ -110,7 +112,12 @@ def _operand(name: str, keys: OperandKeys, tree: Tree) -> Operand:
             path = (name, "scale", "block")
             raise refuse(tree, path, "a block is two numbers: rows, then K", "Write one such as [1, 128].")
         scale = Scale(keys.scale.dtype, (block[0], block[1]))
-    return Operand(keys.dtype, scale, keys.zero, keys.transform)
+    parts = keys.parts if isinstance(keys, WeightKeys) else None
+    if parts == []:
+        raise refuse(
+            tree, (name, "parts"), "b has 2 to 4 parts, not 0", "Name them, as in [gate, up], or remove the key."
+        )
+    return Operand(keys.dtype, scale, keys.zero, keys.transform, tuple(parts or ()))
 
 
 def _group(name: str, keys: GroupKeys) -> Group:
@@ -129,7 +136,7 @@ def _inputs(keys: RecipeKeys, groups: Sequence[Group], tree: Entries) -> tuple[I
     inputs = []
     for name, item in keys.inputs.items():
         try:
-            inputs.append(read_input(name, item, groups))
+            inputs.append(read_input(name, item, groups, keys.b.parts or ()))
         except Complaint as complaint:
             raise refuse(tree, ("inputs", name, "shape"), complaint.problem, complaint.hint) from None
     return tuple(inputs)
@@ -137,7 +144,12 @@ def _inputs(keys: RecipeKeys, groups: Sequence[Group], tree: Entries) -> tuple[I
 
 def _sizes(keys: RecipeKeys, tree: Tree) -> list[Size]:
     for index, size in enumerate(keys.shapes):
+        for key in (key for key in "nk" if not getattr(size, key)):
+            raise refuse(tree, ("shapes", index, key), f"{key} lists nothing", "Write a number, such as 4096.")
         if keys.problem != "dense" and size.e is None:
             problem = f"a size for {keys.problem} needs e"
             raise refuse(tree, ("shapes", index), problem, "Add the batches or experts, as in `e: 8`.")
-    return [Size(size.m, size.n, size.k, size.e or 1) for size in keys.shapes]
+    return [
+        Size(size.m, sum(size.n), size.k[0], size.e or 1, tuple(size.n) if size.n[1:] else (), tuple(size.k[1:]))
+        for size in keys.shapes
+    ]

@@ -16,15 +16,15 @@ from .model import Problem
 from .schema import InputKeys, NumberKeys
 from .spellings import INTEGER, Complaint
 
-_DIMENSION = re.compile(r"(?:([0-9]{1,9})\*?)?([mnMN])((?:(?:\*|//?)\w{1,100}){0,8})")
+_DIMENSION = re.compile(r"(?:([0-9]{1,9})\*?)?([^\W\d]\w{0,99})((?:(?:\*|//?)\w{1,100}){0,8})")
 _FORMS = "Write m, n, a width such as n/2 or 2*n, n/GROUP, or for a table, a length or any."
 
 
-def read_input(name: str, keys: InputKeys | NumberKeys, groups: Sequence[Group]) -> Input:
+def read_input(name: str, keys: InputKeys | NumberKeys, groups: Sequence[Group], parts: Sequence[str]) -> Input:
     if isinstance(keys, NumberKeys):
         item = Input(name, None, integer=keys.dtype == "int")
     else:
-        item = replace(_read_tensor(name, keys, groups), column_major=keys.layout == "col")
+        item = replace(_read_tensor(name, keys, groups, parts), column_major=keys.layout == "col")
     if keys.default is None:
         return item
     # 1 and 1.0 are one default, with one fingerprint.
@@ -32,13 +32,13 @@ def read_input(name: str, keys: InputKeys | NumberKeys, groups: Sequence[Group])
     return replace(item, default=int(keys.default) if whole else float(keys.default))
 
 
-def _read_tensor(name: str, keys: InputKeys, groups: Sequence[Group]) -> Input:
+def _read_tensor(name: str, keys: InputKeys, groups: Sequence[Group], parts: Sequence[str]) -> Input:
     dimensions = [re.sub(r" *([*/]) *", r"\1", " ".join(text.split())) for text in keys.shape]
     per_expert = dimensions[:1] in (["e"], ["E"])
     if per_expert:
         del dimensions[0]
     _check_rank(len(dimensions))
-    named = [_extent(text, groups) for text in dimensions if not _is_length(text)]
+    named = [_extent(text, groups, parts) for text in dimensions if not _is_length(text)]
     if not named:
         table = tuple(None if text.lower() == "any" else INTEGER.read(text) for text in dimensions)
         return Input(name, keys.dtype, table=table, per_expert=per_expert)
@@ -109,11 +109,12 @@ def _is_length(text: str) -> bool:
     return text.lower() == "any" or bool(re.fullmatch(r"[-+]?[0-9][0-9_.e]*", text))
 
 
-def _extent(text: str, groups: Sequence[Group]) -> tuple[Axis, Extent]:
+def _extent(text: str, groups: Sequence[Group], parts: Sequence[str]) -> tuple[Axis, Extent]:
     match = _DIMENSION.fullmatch(unicodedata.normalize("NFKC", text))
-    if not match:
-        raise Complaint(f"unknown dimension {quote(text)}", "Put e first." if text in ("e", "E") else _FORMS)
-    axis: Axis = "m" if match[2] in "mM" else "n"
+    if not match or match[2] not in ("m", "n", "M", "N", *parts):
+        forms = f"{_FORMS} A part's width is {' or '.join(parts)}." if parts else _FORMS
+        raise Complaint(f"unknown dimension {quote(text)}", "Put e first." if text in ("e", "E") else forms)
+    axis: Axis = "m" if match[2] in ("m", "M") else "n"
     scale, size = Fraction(INTEGER.read(match[1] or "1")), 1
     for operator, factor in re.findall(r"(\*|//?)(\w+)", match[3]):
         if factor[0].isdigit():
@@ -123,7 +124,7 @@ def _extent(text: str, groups: Sequence[Group]) -> tuple[Axis, Extent]:
             raise Complaint(f"{quote(text)} multiplies by a name", "Multiply by the number, as in 2*n.")
         else:
             size *= _group(factor, axis, groups).size
-    return axis, Extent(scale, size)
+    return axis, Extent(scale, size, match[2] if match[2] in parts else "")
 
 
 def _group(name: str, axis: Axis, groups: Sequence[Group]) -> Group:

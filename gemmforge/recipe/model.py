@@ -2,13 +2,15 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from ..dtypes import Dtype
 from ..epilogue.deciding import deciding_values
 from ..epilogue.ir import Group, Input, Node, Program
+from ..epilogue.parts import Segment, find_segments
 from ..errors import Position
 from ..targets import Backend, Target
 
@@ -31,6 +33,7 @@ class Operand:
     scale: Scale | None = None
     zero: bool = False
     transform: Transform = "none"
+    parts: tuple[str, ...] = ()  # the arguments that `b` is the concatenation of
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,17 @@ class Size:
     n: int
     k: int
     e: int = 1
+    widths: tuple[int, ...] = field(default=(), repr=False)  # of the parts of `b`; `n` is their sum
+    further: tuple[int, ...] = field(default=(), repr=False)  # the K of each term after the first
+
+    def __post_init__(self) -> None:
+        for name in ("widths", "further"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))  # JSON gives lists
+
+    def to_json(self) -> dict[str, Any]:
+        """`Size(**data)` reads it."""
+        lists = {"widths": self.widths, "further": self.further}
+        return {axis: getattr(self, axis) for axis in "mnke"} | {key: list(own) for key, own in lists.items() if own}
 
 
 @dataclass(frozen=True)
@@ -85,6 +99,7 @@ class Recipe:
     batch_invariant: bool
     # Of keys, by dotted path such as "a", "groups.block.size" or "outputs.out"; "" is the recipe itself.
     positions: Mapping[str, Position]
+    terms: int = 1  # the products that `acc` is the sum of
     text: str = ""  # the whole file, decoded; the recipes of a matrix share it, and one made from a program has none
     file_name: str = ""  # without its folder
     tuning_folder: Path | None = None  # holds its tuning tables; a recipe with none is never tuned
@@ -105,6 +120,22 @@ class Recipe:
 
     def deciding_values(self) -> set[Node]:
         return deciding_values((self.program.results[output.name], output.dtype) for output in self.outputs)
+
+    @cached_property
+    def segments(self) -> tuple[Segment, ...]:
+        return find_segments(self.program.results, self.b.parts)
+
+    def tensors(self, side: str) -> tuple[str, ...]:
+        """The arguments that hold an operand."""
+        return (self.b.parts if side == "b" else ()) or (side,)
+
+    def further(self, side: str) -> list[str]:
+        """The arguments that hold that side of the terms after the first."""
+        return [f"{side}{term}" for term in range(2, self.terms + 1)]
+
+    def widths(self, size: Size) -> dict[str, int]:
+        """By the name of a part, as in `Extent.part`."""
+        return {"": size.n, **dict(zip(self.b.parts, size.widths, strict=True))}
 
     def input(self, name: str) -> Input:
         return next(item for item in self.inputs if item.name == name)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from ..epilogue import ir
 from ..epilogue.infer import Builder
 from ..epilogue.ops import POINTWISE, REDUCTIONS
+from ..epilogue.parts import part_of
 from ..epilogue.rules import check_chunked_splits, check_split_group, find_multiples
 from ..epilogue.shapes import broadcasts_over, with_extent
 from ..errors import quote, suggest
@@ -34,7 +35,7 @@ def rebuild_program(recipe: Recipe) -> ir.Program:
     values = {name: rebuilt[program.results[name]] for name in stored}
     results = {output.name: rebuilder.result(output, values[output.name]) for output in recipe.outputs}
     live = ir.in_order(results.values())
-    check_chunked_splits(live)
+    check_chunked_splits(live, recipe.b.parts)
 
     names = {value: name for name, value in reversed(values.items())}
     names |= {rebuilt[node]: name for node, name in program.names.items() if node in rebuilt}
@@ -42,7 +43,7 @@ def rebuild_program(recipe: Recipe) -> ir.Program:
     return ir.Program(
         results,
         {node: names[node] for node in live if node in names and not _has_own_name(node)},
-        tuple(dict.fromkeys((*find_multiples(results, packed), *program.multiples))),
+        tuple(dict.fromkeys((*find_multiples(results, packed, recipe.b.parts), *program.multiples))),
     )
 
 
@@ -113,6 +114,10 @@ class _Rebuilder:
                 if member not in range(group.size):
                     raise build.refuse(f"a split by {group.size} has no member {member}", "Count members from 0.")
                 return build.split(arg, group)[member]
+            case ir.Part(), [arg]:
+                if part_of(node) not in self._recipe.b.parts:
+                    raise build.refuse(f"b has no part {quote(part_of(node))}", "Declare it in the operand's `parts`.")
+                return build.part(arg, part_of(node))
             case ir.Join(group=group), _ if len(args) == group.size:
                 self._check_splits("join", group)
                 return build.join(args, group)

@@ -1,24 +1,17 @@
 """The rules on a recipe's keys, whether it comes from YAML or from a program. Each raises `BrokenRule`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from ..dtypes import I32, I64
 from ..epilogue.ir import Extent, Program, Shape
-from ..epilogue.rules import broken_rule, width_step
 from ..errors import quote, suggest
-from ..runtime.integers import round_up
 from .inputs import check_default, check_input_shape
-from .model import Layout, Output, Problem, Recipe, Size
+from .model import Layout, Output, Problem, Recipe
 from .operands import check_operands
 from .spellings import BrokenRule, Complaint
 
-_DEFAULT_SHAPES = {
-    "dense": (Size(4096, 4096, 4096), Size(512, 4096, 4096), Size(16, 4096, 4096)),
-    "batched": (Size(2048, 2048, 2048, 16),),
-    "ragged_m": (Size(8192, 2048, 2048, 8),),
-    "ragged_k": (Size(2048, 2048, 8192, 8),),
-}
+_RESERVED = ("acc", "out", "offsets", "gather", "scatter")
 
 
 def default_layout(problem: Problem) -> Layout:
@@ -34,29 +27,46 @@ def check_declarations(recipe: Recipe) -> None:
     """Everything that the epilogue relies on. It reads neither `program` nor `shapes`, so it can come before them."""
     _check_indexed_rows(recipe)
     check_operands(recipe)
+    _check_terms(recipe)
+    _check_parts(recipe)
     _check_groups(recipe)
     _check_inputs(recipe)
     _check_outputs(recipe)
 
 
-def with_shapes(recipe: Recipe, sizes: Sequence[Size]) -> Recipe:
-    """The recipe with these sizes to tune on, once they are checked, or with default ones if there are none."""
-    multiples = recipe.program.multiples
-    step = width_step(multiples)
-    for index, size in enumerate(sizes):
-        path = ("shapes", index)
-        if recipe.problem == "dense" and size.e > 1:
-            raise BrokenRule((*path, "e"), "a dense problem has no e", "Remove it, or set `problem`.")
-        if rule := broken_rule(multiples, size.n):
-            raise BrokenRule((*path, "n"), f"n cannot be {size.n}: {rule.reason}", f"Use {round_up(size.n, step)}.")
-        for rows, operand in (("m", recipe.a), ("n", recipe.b)):
-            tile = {rows: 16, "k": 256 // operand.dtype.bits} if operand.transform != "none" else {}
-            for key, length in tile.items():
-                if (value := getattr(size, key)) % length:
-                    problem = f"{key} cannot be {value}: a pre-tiled operand needs a multiple of {length}"
-                    raise BrokenRule((*path, key), problem, f"Use {round_up(value, length)}.")
-    defaults = (replace(size, n=round_up(size.n, step)) for size in _DEFAULT_SHAPES[recipe.problem])
-    return replace(recipe, shapes=tuple(dict.fromkeys(sizes or defaults)))
+def _check_terms(recipe: Recipe) -> None:
+    if recipe.terms > 3:
+        raise BrokenRule(("terms",), f"a recipe has 1 to 3 terms, not {recipe.terms}", "Concatenate some along K.")
+    plain = all(each.dtype.bits == 16 and not each.scale and each.transform == "none" for each in (recipe.a, recipe.b))
+    obstacles = {
+        "operands that are quantised or pre-tiled": not plain,
+        "gather": recipe.gather,
+        "ragged_k, whose offsets divide one K": recipe.problem == "ragged_k",
+    }
+    for obstacle in (obstacle for obstacle, present in obstacles.items() if present and recipe.terms > 1):
+        hint = "Pass the further product as an [m, n] input, and add it to acc."
+        raise BrokenRule(("terms",), f"several terms cannot be used with {obstacle}", hint)
+
+
+def _check_parts(recipe: Recipe) -> None:
+    parts, path = recipe.b.parts, ("b", "parts")
+    if recipe.a.parts:
+        raise BrokenRule(("a", "parts"), "only b can have parts", "Remove them.")
+    if parts and not 2 <= len(parts) <= 4:
+        raise BrokenRule(path, f"b has 2 to 4 parts, not {len(parts)}", "Concatenate some of them, or remove the key.")
+    arguments = [*_RESERVED, *_operand_arguments(recipe)]
+    for at, name in enumerate(parts):
+        if name.lower() in ("m", "n", "e", "any"):
+            raise BrokenRule((*path, at), f"{quote(name)} means something else in a shape", f'Use "w{name}".')
+        if any(arguments.count(name + suffix) > 1 for suffix in ("", "_scale", "_zero")) or name == "b":
+            raise BrokenRule((*path, at), f"the name {quote(name)} is taken", "Give each argument its own name.")
+
+
+def _operand_arguments(recipe: Recipe) -> Iterator[str]:
+    for side, operand in (("a", recipe.a), ("b", recipe.b)):
+        suffixes = ["", *["_scale"] * bool(operand.scale), *["_zero"] * operand.zero]
+        yield from (name + suffix for name in recipe.tensors(side) for suffix in suffixes)
+        yield from recipe.further(side)
 
 
 def _check_indexed_rows(recipe: Recipe) -> None:
@@ -84,8 +94,7 @@ def _check_groups(recipe: Recipe) -> None:
 
 
 def _check_inputs(recipe: Recipe) -> None:
-    optional = {"a_scale": recipe.a.scale, "b_scale": recipe.b.scale, "b_zero": recipe.b.zero}
-    taken = {"a", "b", "acc", "out", "offsets", "gather", "scatter", *(name for name in optional if optional[name])}
+    taken = {"b", *_RESERVED, *_operand_arguments(recipe)}
     for item in recipe.inputs:
         name, path = item.name, ("inputs", item.name)
         if name in taken:
@@ -95,6 +104,8 @@ def _check_inputs(recipe: Recipe) -> None:
         if item.dtype and item.dtype.bits == 4:
             problem = f"an input cannot be {item.dtype}, which is packed two to a byte"
             raise BrokenRule((*path, "dtype"), problem, "Use a dtype of 8 bits or more.")
+        if item.shape.cols and item.shape.cols.part not in ("", *recipe.b.parts):
+            raise BrokenRule((*path, "shape"), f"b has no part {quote(item.shape.cols.part)}", "Declare it under b.")
         try:
             check_input_shape(item, recipe.groups, recipe.problem)
         except Complaint as complaint:

@@ -47,6 +47,7 @@ class Shorthand:
 
 
 _DTYPE_ALONE = Shorthand(lambda text: {"dtype": text}, s.DTYPE.json_schema())
+_ONE_LENGTH = Shorthand(lambda text: [text], s.INTEGER.json_schema())
 _NO_ENTRIES = Shorthand(lambda text: {} if text in NOTHING else text, {"type": "null"})
 _NO_ITEMS = Shorthand(lambda text: [] if text in NOTHING else text, {"type": "null"})
 
@@ -85,6 +86,10 @@ class OperandKeys(Keys):
     scale: ScaleKeys | None = Field(None, description="Block scales. Adds the argument a_scale or b_scale.")
     zero: s.Flag = Field(False, description="For u4: subtract the argument b_zero before scaling.")
     transform: s.TransformName = Field("none", description="The operand is pre-tiled in this order.")
+
+
+class WeightKeys(OperandKeys):
+    parts: list[s.Name] | None = Field(None, description="b is these 2 to 4 arguments, side by side along N.")
 
 
 class InputKeys(Keys):
@@ -141,8 +146,10 @@ class OutputKeys(Keys):
 
 class SizeKeys(Keys):
     m: s.Count = _required("Rows. For ragged_m, of all experts together.", 4096)
-    n: s.Count = _required("Columns of the product, before any split.", 4096)
-    k: s.Count = _required("The length of the sum. For ragged_k, of all experts together.", 4096)
+    n: Annotated[list[s.Count], _ONE_LENGTH] = _required("Columns before any split, or a list of each part's.", 4096)
+    k: Annotated[list[s.Count], _ONE_LENGTH] = _required(
+        "The length of the sum, or a list of each term's. For ragged_k, of all experts together.", 4096
+    )
     e: s.Count | None = Field(None, description="Batches or experts.")
 
 
@@ -157,8 +164,9 @@ class RecipeKeys(Keys):
         None, description="a is [M,K] (n) or [K,M] (t); b is [K,N] (n) or [N,K] (t). The default is nt."
     )
     a: Annotated[OperandKeys, _DTYPE_ALONE] = _required("The left operand.", "bf16")
-    b: Annotated[OperandKeys, _DTYPE_ALONE] = _required("The right operand.", "bf16")
+    b: Annotated[WeightKeys, _DTYPE_ALONE] = _required("The right operand.", "bf16")
     acc: s.DtypeName | None = Field(None, description="The accumulator: f32; f16 for f16 operands; i32 for i8.")
+    terms: s.Count = Field(1, description="With 2, acc is a @ b + a2 @ b2. With 3, a3 @ b3 is added too.")
     gather: s.Flag = Field(False, description="Row i of the problem is a[gather[i]].")
     scatter: s.Flag = Field(False, description="Row i is stored at scatter[i].")
     inputs: Annotated[dict[s.Name, _AnyInput], _NO_ENTRIES] = Field(
@@ -214,4 +222,7 @@ _EXAMPLES = {
     "shapes": "[{m: 4096, n: 4096, k: 4096}]",
     "shape": "[m, n]",
     "block": "[1, 128]",
+    "parts": "[wq, wk, wv]",
+    "n": "[4096, 1024, 1024]",
+    "k": "[4096, 16]",
 }

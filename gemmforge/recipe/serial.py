@@ -27,6 +27,7 @@ _NODES: dict[str, type[ir.Node]] = {
     "spread": ir.Broadcast,  # format 1's name, on which fingerprints depend
     "split": ir.Split,
     "join": ir.Join,
+    "part": ir.Part,
 }
 _NODE_NAMES = {cls: name for name, cls in _NODES.items()}
 _PLAIN_FIELDS = ("kind", "op", "axis", "times", "member")
@@ -58,7 +59,7 @@ def to_json(recipe: Recipe) -> dict[str, Any]:
             [item.target.name, item.backend, item.target_named, item.backend_named, _line_column(item.position)]
             for item in recipe.wanted
         ],
-        "shapes": [dataclasses.asdict(size) for size in recipe.shapes],
+        "shapes": [size.to_json() for size in recipe.shapes],
         "positions": {key: _line_column(position) for key, position in sorted(recipe.positions.items())},
     }
 
@@ -82,6 +83,7 @@ def _meaning(recipe: Recipe) -> dict[str, Any]:
         **{key: getattr(recipe, key) for key in ("layout", "problem", "gather", "scatter", "fast_math", "fast_accum")},
         # Only where set, so that other recipes keep the fingerprints that tables and results know them by.
         **({"batch_invariant": True} if recipe.batch_invariant else {}),
+        **({"terms": recipe.terms} if recipe.terms > 1 else {}),
         **({"row_lists": [out.scatter for out in recipe.outputs]} if recipe.row_lists else {}),
         "a": _operand(recipe.a),
         "b": _operand(recipe.b),
@@ -96,8 +98,8 @@ def _line_column(position: Position) -> list[int]:
     return [position.line, position.column]
 
 
-def _extent(extent: ir.Extent) -> list[int]:
-    return [extent.scale.numerator, extent.scale.denominator, extent.group]
+def _extent(extent: ir.Extent) -> list[Any]:
+    return [extent.scale.numerator, extent.scale.denominator, extent.group, *[extent.part] * bool(extent.part)]
 
 
 def _shape(shape: ir.Shape) -> list[list[int] | None]:
@@ -106,7 +108,8 @@ def _shape(shape: ir.Shape) -> list[list[int] | None]:
 
 def _operand(operand: Operand) -> dict[str, Any]:
     scale = operand.scale and {"dtype": operand.scale.dtype.name, "block": list(operand.scale.block)}
-    return {"dtype": operand.dtype.name, "scale": scale, "zero": operand.zero, "transform": operand.transform}
+    entry = {"dtype": operand.dtype.name, "scale": scale, "zero": operand.zero, "transform": operand.transform}
+    return {**entry, "parts": list(operand.parts)} if operand.parts else entry
 
 
 def _input(item: ir.Input) -> dict[str, Any]:
@@ -159,6 +162,7 @@ def _read_recipe(data: Mapping[str, Any]) -> Recipe:
     return Recipe(
         **{key: data[key] for key in copied.split()},
         batch_invariant=data.get("batch_invariant", False),
+        terms=data.get("terms", 1),
         a=_read_operand(data["a"]),
         b=_read_operand(data["b"]),
         acc=DTYPES[data["acc"]],
@@ -178,9 +182,9 @@ def _read_recipe(data: Mapping[str, Any]) -> Recipe:
     )
 
 
-def _read_extent(data: list[int]) -> ir.Extent:
-    numerator, denominator, group = data
-    return ir.Extent(Fraction(numerator, denominator), group)
+def _read_extent(data: list[Any]) -> ir.Extent:
+    numerator, denominator, group, *part = data
+    return ir.Extent(Fraction(numerator, denominator), group, *part)
 
 
 def _read_shape(data: list[list[int] | None]) -> ir.Shape:
@@ -189,7 +193,7 @@ def _read_shape(data: list[list[int] | None]) -> ir.Shape:
 
 def _read_operand(data: Mapping[str, Any]) -> Operand:
     scale = data["scale"] and Scale(DTYPES[data["scale"]["dtype"]], tuple(data["scale"]["block"]))
-    return Operand(DTYPES[data["dtype"]], scale, data["zero"], data["transform"])
+    return Operand(DTYPES[data["dtype"]], scale, data["zero"], data["transform"], tuple(data.get("parts", ())))
 
 
 def _read_input(data: Mapping[str, Any]) -> ir.Input:

@@ -1,26 +1,41 @@
 """From a recipe to the signature of its function."""
 
+from dataclasses import replace
+from functools import lru_cache
+
 from ..dtypes import E2M1, E8M0, Dtype
 from ..epilogue.ir import Extent, Input, Reduce, Shape, in_order
-from ..runtime.signature import Argument, Dim, Rule, Signature
+from ..epilogue.parts import padded
+from ..runtime.signature import Argument, Dim, Rule, Signature, Sizes
 from .in_place import overwritable_inputs
-from .model import Operand, Output, Recipe
+from .model import Operand, Output, Recipe, Size
+from .sizes import completed
 
-_E = (Dim("e"),)
+_E, _K = (Dim("e"),), Dim("k")
 _TILE_ROWS, _TILE_BYTES = 16, 32  # of a pre-tiled operand
 _OTHER_STORAGE = {E8M0: ("uint8",), E2M1: ("float4_e2m1fn_x2",)}
 
 
+@lru_cache(maxsize=64)
 def signature_of(recipe: Recipe) -> Signature:
-    a_rows = "gathered" if recipe.gather else "m"
+    a_rows = Dim("gathered" if recipe.gather else "m")
     a_batch = _E if recipe.stacks("a") else ()
     b_batch = _E if recipe.stacks("b") else ()
+    weights = {name: Dim("n", part=name if recipe.b.parts else "") for name in recipe.tensors("b")}
     arguments = [
         _operand("a", recipe.a, a_batch, a_rows, recipe.a_k_major),
-        _operand("b", recipe.b, b_batch, "n", recipe.b_k_major),
+        *(_operand(name, recipe.b, b_batch, rows, recipe.b_k_major) for name, rows in weights.items()),
+        *(
+            _operand(f"{side}{term}", recipe.a, batch, rows, k_major, Dim(f"k{term}"))
+            for term in range(2, recipe.terms + 1)
+            for side, batch, rows, k_major in (
+                ("a", a_batch, a_rows, recipe.a_k_major),
+                ("b", b_batch, Dim("n"), recipe.b_k_major),
+            )
+        ),
         *map(_input, recipe.inputs),
         *_scales("a", recipe.a, a_batch, a_rows),
-        *_scales("b", recipe.b, b_batch, "n"),
+        *(scale for name, rows in weights.items() for scale in _scales(name, recipe.b, b_batch, rows)),
     ]
     if recipe.problem in ("ragged_m", "ragged_k"):
         arguments.append(Argument("offsets", ("int32",), _E, keyword=True))
@@ -36,7 +51,17 @@ def signature_of(recipe: Recipe) -> Signature:
         rules=tuple(Rule(_dim("n", rule.extent), rule.of, rule.reason) for rule in recipe.program.multiples),
         leading=_takes_leading_dimensions(recipe),
         batch_invariant=recipe.batch_invariant,
+        terms=recipe.terms,
+        parts=recipe.b.parts,
+        segments=padded(recipe.segments),
     )
+
+
+def sizes_of(recipe: Recipe, size: Size, scattered: int | None = None) -> Sizes:
+    size = completed(recipe, size)
+    k2, k3, *_ = *size.further, 0, 0
+    widths = dict(zip(recipe.b.parts, size.widths, strict=True))
+    return Sizes(size.m, size.n, size.k, size.e, scattered=scattered, widths=widths, k2=k2, k3=k3)
 
 
 def _takes_leading_dimensions(recipe: Recipe) -> bool:
@@ -49,21 +74,21 @@ def _takes_leading_dimensions(recipe: Recipe) -> bool:
     return recipe.problem == "dense" and plain_rows and not groups_rows
 
 
-def _operand(name: str, operand: Operand, batch: tuple[Dim, ...], rows: str, k_major: bool) -> Argument:
-    dims: tuple[Dim, ...] = (Dim(rows), _packed(Dim("k"), operand.dtype))
+def _operand(name: str, operand: Operand, batch: tuple[Dim, ...], rows: Dim, k_major: bool, k: Dim = _K) -> Argument:
+    dims: tuple[Dim, ...] = (rows, _packed(k, operand.dtype))
     if operand.transform != "none":
         depth = _TILE_BYTES * 8 // operand.dtype.bits
         tile = (Dim(times=_TILE_ROWS), _packed(Dim(times=depth), operand.dtype))
-        dims = (Dim(rows, over=_TILE_ROWS), Dim("k", over=depth), *tile)
+        dims = (replace(rows, over=_TILE_ROWS), Dim("k", over=depth), *tile)
     elif not k_major:
         dims = dims[::-1]
     return Argument(name, _storage(operand.dtype), batch + dims, format=operand.dtype.name, transform=operand.transform)
 
 
-def _scales(name: str, operand: Operand, batch: tuple[Dim, ...], rows: str) -> list[Argument]:
+def _scales(name: str, operand: Operand, batch: tuple[Dim, ...], rows: Dim) -> list[Argument]:
     if operand.scale is None:
         return []
-    dims = (*batch, Dim(rows, over=operand.scale.block[0]), Dim("k", over=operand.scale.block[1]))
+    dims = (*batch, replace(rows, over=operand.scale.block[0]), Dim("k", over=operand.scale.block[1]))
     roles = ("scale", "zero") if operand.zero else ("scale",)
     dtype = operand.scale.dtype
     return [Argument(f"{name}_{role}", _storage(dtype), dims, keyword=True, format=dtype.name) for role in roles]
@@ -98,13 +123,13 @@ def _dims(shape: Shape, rows: str, dtype: Dtype) -> tuple[Dim, ...]:
 
 
 def _dim(axis: str, extent: Extent) -> Dim:
-    return Dim(axis, extent.span.denominator, extent.span.numerator)
+    return Dim(axis, extent.span.denominator, extent.span.numerator, extent.part)
 
 
 def _packed(dim: Dim, dtype: Dtype) -> Dim:
     if dtype.bits >= 8:
         return dim
-    return Dim(dim.axis, dim.times // 2, dim.over) if dim.times % 2 == 0 else Dim(dim.axis, dim.times, dim.over * 2)
+    return replace(dim, times=dim.times // 2) if dim.times % 2 == 0 else replace(dim, over=dim.over * 2)
 
 
 def _storage(dtype: Dtype) -> tuple[str, ...]:

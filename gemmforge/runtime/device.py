@@ -45,6 +45,10 @@ class Call:
                 return int(parameter.source not in self.absent)
             case "size":
                 return getattr(self.work, parameter.source)
+            case "width":
+                return self.work.widths[parameter.dim]
+            case "depth":
+                return self.work.depths[parameter.dim]
             case "number":
                 return self.numbers[parameter.source]
             case "tile":

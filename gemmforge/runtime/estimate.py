@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from .integers import ceil_div
 from .launch import Cost, MemoryRates
+from .signature import Signature, Sizes
 
 # For a cost that brings no rates of its own. Set by hand from timings on an H100.
 _DRAM_BYTES_PER_NS = 2950.0
@@ -22,6 +23,17 @@ class Work:
     k: int
     e: int = 1
     problem: str = "dense"
+    widths: tuple[int, ...] = ()  # of the parts of `b`
+    segments: tuple[int, ...] = ()  # their columns, each of which starts a new tile
+    depths: tuple[int, ...] = ()  # the K of each term, where there are several; `k` is their sum
+
+    @staticmethod
+    def of(signature: Signature, sizes: Sizes) -> "Work":
+        segments = tuple(sum(sizes.widths[name] for name in segment) for segment in signature.segments)
+        widths, depths = tuple(sizes.widths.values()), (sizes.k, sizes.k2, sizes.k3)[: signature.terms]
+        return Work(
+            sizes.m, sizes.n, sum(depths), sizes.e, signature.problem, widths, segments, depths * bool(depths[1:])
+        )
 
 
 class Tiling(NamedTuple):
@@ -33,9 +45,13 @@ class Tiling(NamedTuple):
     splits: int
     cost: Cost
 
+    def cols(self, work: Work) -> int:
+        step = self.tile_n * self.cluster_n
+        return sum(ceil_div(width, step) for width in work.segments) if work.segments else ceil_div(work.n, step)
+
     def count(self, work: Work) -> int:
         """The number of tiles, counting a cluster's as one. For `ragged_m` it is an upper bound over all offsets."""
-        rows, cols = ceil_div(work.m, self.tile_m * self.cluster_m), ceil_div(work.n, self.tile_n * self.cluster_n)
+        rows, cols = ceil_div(work.m, self.tile_m * self.cluster_m), self.cols(work)
         return min(rows + work.e - 1, work.m) * cols if work.problem == "ragged_m" else rows * cols * work.e
 
 
@@ -117,7 +133,7 @@ def _likely_tiles(tiling: Tiling, work: Work) -> int:
         return tiling.count(work)
     experts = min(work.e, work.m)
     rows = max(experts, ceil_div(work.m, tiling.tile_m * tiling.cluster_m) + experts // 2)
-    return rows * ceil_div(work.n, tiling.tile_n * tiling.cluster_n)
+    return rows * tiling.cols(work)
 
 
 def _operand_elements(work: Work) -> int:

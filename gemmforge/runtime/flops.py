@@ -33,4 +33,4 @@ def register_offered() -> None:
 
 def _count(signature: Signature, *values: Any, **_: Any) -> int:
     sizes = signature.check(values[: len(signature.arguments)])
-    return 2 * sizes.m * sizes.n * sizes.k * (sizes.e if signature.problem == "batched" else 1)
+    return 2 * sizes.m * sizes.n * (sizes.k + sizes.k2 + sizes.k3) * (sizes.e if signature.problem == "batched" else 1)

@@ -192,7 +192,7 @@ class Function:
         overlaps = Overlaps(signature, tensors) if outs else None
         if overlaps:
             overlaps.check(addresses_of(tensors))
-        if 0 in (work.m, work.n, work.e) or not any(result.numel() for result in results):
+        if 0 in (work.m, sum(work.segments or [work.n]), work.e) or not any(result.numel() for result in results):
             return results
 
         choice = self.choose(work, where)
@@ -222,13 +222,14 @@ class Function:
         return self._usable[where]
 
     def _work(self, sizes: Sizes) -> Work:
+        work = Work.of(self.signature, sizes)
         for axis in "mnke":
-            if sizes.of(axis) > LARGEST_EXTENT:
+            if getattr(work, axis) > LARGEST_EXTENT:
                 raise ValueError(
-                    f"{self.__name__}: {axis.upper()} = {sizes.of(axis)} is over {LARGEST_EXTENT}, "
+                    f"{self.__name__}: {axis.upper()} = {getattr(work, axis)} is over {LARGEST_EXTENT}, "
                     "the most that a kernel indexes in 32 bits"
                 )
-        return Work(sizes.m, sizes.n, sizes.k, sizes.e, self.signature.problem)
+        return work
 
     def _warn_of_copies(self, broken: list[tuple[str, str]]) -> None:
         news = [entry for entry in dict.fromkeys(broken) if entry not in self._warned]

@@ -11,8 +11,9 @@ from .codec import decode, encode
 class View:
     """A tensor as the kernel sees it: a part of an argument or output, with its last dimension contiguous.
 
-    Leading dimensions of `a` are flattened into M first. The tensor is then cut into `chunks` equal parts along
-    `chunk_dim`, of which this is number `chunk`, and last of all `transposed` swaps its last two dimensions.
+    Leading dimensions of `a` are flattened into M first. Along `chunk_dim`, the tensor is then narrowed to the columns
+    of the weight `part`, and cut into `chunks` equal runs, of which this is number `chunk`. Last of all, `transposed`
+    swaps its last two dimensions.
 
     The address, the other strides and the length of a row are multiples of `align` bytes, so a kernel may read
     and write whole vectors. The runtime sends a view that breaks this rule through a copy whose rows are padded
@@ -28,6 +29,7 @@ class View:
     chunk_dim: int = -1
     transposed: bool = False
     widest_stride: int = 0  # in bytes, between rows, for a kernel that addresses a tile in 32 bits; 0 is no limit
+    part: str = ""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Parameter:
     | item_bytes | a view                   | the size of one element, for indices of i32 or i64      |
     | given      | a view                   | 0 if the call passed None for its tensor, or else 1     |
     | size       | "m", "n", "k" or "e"     | that size of the problem                                |
+    | width      |                          | the width of the part of `b` whose number is `dim`      |
+    | depth      |                          | the K of the term whose number, from 0, is `dim`        |
     | number     | a `float` or `int` input | its value                                               |
     | tile       | a field of `DynamicTile` | its value in the tile that the launch chose             |
     | geometry   | a field of `Geometry`    | its value                                               |
@@ -53,7 +57,19 @@ class Parameter:
 
     name: str
     kind: Literal[
-        "pointer", "tensor_map", "extent", "stride", "item_bytes", "given", "size", "number", "tile", "geometry", "null"
+        "pointer",
+        "tensor_map",
+        "extent",
+        "stride",
+        "item_bytes",
+        "given",
+        "size",
+        "width",
+        "depth",
+        "number",
+        "tile",
+        "geometry",
+        "null",
     ]
     ctype: Literal["pointer", "tensor_map", "i32", "i64", "f32"]
     source: str = ""

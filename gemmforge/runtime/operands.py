@@ -20,11 +20,11 @@ def quantize_operand(
 ) -> tuple[torch.Tensor, ...]:
     operand, label = signature.arguments["ab".index(name)], f"{signature.name}.quantize_{name}"
     extras = {argument.name: argument for argument in signature.arguments if argument.keyword}
-    if f"{name}_scale" not in extras:
+    if f"{operand.name}_scale" not in extras:
         raise TypeError(f"{label}: `{name}` has no block scales in this recipe")
     if not isinstance(matrix, torch.Tensor) or not matrix.is_floating_point() or matrix.dim() < 2:
         raise TypeError(f"{label} takes a tensor of floats with at least 2 dimensions")
-    scale, zero, whole = extras[f"{name}_scale"], f"{name}_zero" in extras, []
+    scale, zero, whole = extras[f"{operand.name}_scale"], f"{operand.name}_zero" in extras, []
     if tensor_scale:
         if not is_nvfp4(operand, scale):
             raise TypeError(f"{label}: tensor_scale is for nvfp4, which is e2m1 with e4m3 scales")

@@ -9,7 +9,7 @@ import inspect
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +30,9 @@ class Sizes:
     leading: tuple[int, ...] | None = None  # the dimensions of `a` that flatten into M, unless `a` is 2-D
     gathered: int | None = None  # the rows of `a` under `gather`; M unless given
     scattered: int | None = None  # the rows of the outputs under `scatter`; M unless given
+    widths: Mapping[str, int] = field(default_factory=dict)  # of the parts of `b`; N is their sum
+    k2: int = 0  # of further terms
+    k3: int = 0
 
     def of(self, axis: str) -> int:
         size = getattr(self, axis)
@@ -46,17 +49,21 @@ class Dim:
     axis: str = ""
     times: int = 1
     over: int = 1
+    part: str = ""  # the weight whose width stands in for N
+
+    def size(self, sizes: Sizes) -> int:
+        return sizes.widths[self.part] if self.part else sizes.of(self.axis)
 
     def length(self, sizes: Sizes) -> int:
         if self.axis in ("", "any"):
             return self.times
-        scaled = sizes.of(self.axis) * self.times
+        scaled = self.size(sizes) * self.times
         return scaled if self.over == 1 else (scaled + self.over - 1) // self.over
 
     def __str__(self) -> str:
         if self.axis in ("", "any"):
             return self.axis or str(self.times)
-        symbol = "rows" if self.axis in ("gathered", "scattered") else self.axis.upper()
+        symbol = "rows" if self.axis in ("gathered", "scattered") else self.part or self.axis.upper()
         return (f"{self.times}*" if self.times > 1 else "") + symbol + (f"/{self.over}" if self.over > 1 else "")
 
 
@@ -154,6 +161,13 @@ class Signature:
     rules: tuple[Rule, ...] = ()
     leading: bool = False  # `a` may have any number of leading dimensions
     batch_invariant: bool = False
+    terms: int = 1
+    parts: tuple[str, ...] = ()  # the arguments that take the place of `b`
+    segments: tuple[tuple[str, ...], ...] = ()  # the parts in one tile, which are equally wide; some may repeat
+
+    @property
+    def operands(self) -> tuple[Argument, ...]:
+        return self.arguments[: (len(self.parts) or 1) + 2 * self.terms - 1]
 
     @property
     def writes_every_row(self) -> bool:
@@ -174,6 +188,9 @@ class Signature:
         lines[-1] += "; None stands for a new one" * (len(self.outputs) > 1)
         lines += ["", "Returns:", *(f"    {output.name}: {output}" for output in self.outputs), ""]
         lines += [f"{rule.dim} must be a multiple of {rule.of}." for rule in self.rules]
+        lines += [f"N is {' + '.join(self.parts)}, where a weight's name stands for its width."] * bool(self.parts)
+        met = (dict.fromkeys(segment) for segment in self.segments)
+        lines += [f"{' and '.join(names)} must be equally wide." for names in met if len(names) > 1]
         lines += ["M may stand for any number of leading dimensions."] * self.leading
         return "\n".join([*lines, "Lengths that are quotients round up."])
 
@@ -233,12 +250,7 @@ class Signature:
             self._check_type(label, spec, value, values[0])
         tensors = [entry for entry in given if not entry[1].is_number]
         sizes = self._read_sizes(tensors)
-        for rule in self.rules:
-            if rule.dim.length(sizes) % rule.of != 0:
-                raise ValueError(
-                    f"{self.name}: {rule.dim} must be a multiple of {rule.of} ({rule.reason}), "
-                    f"but `b` gives N = {sizes.n}"
-                )
+        self._check_widths(sizes)
         for label, spec, tensor in tensors:
             self._check_shape(label, spec, tensor, sizes)
         return sizes
@@ -250,6 +262,22 @@ class Signature:
 
     def output_label(self, output: Argument) -> str:
         return "`out`" if len(self.outputs) == 1 else f"`out[{self.outputs.index(output)}]` ({output.name})"
+
+    def _check_widths(self, sizes: Sizes) -> None:
+        for first, *others in self.segments:
+            for other in others:
+                if sizes.widths[other] != sizes.widths[first]:
+                    raise ValueError(
+                        f"{self.name}: `{first}` and `{other}` meet in the epilogue, so they must be equally wide, "
+                        f"but they have {sizes.widths[first]} and {sizes.widths[other]} columns"
+                    )
+        for rule in self.rules:
+            if rule.dim.length(sizes) % rule.of != 0:
+                found = f"`{rule.dim.part}` has the width" if rule.dim.part else "`b` gives N ="
+                raise ValueError(
+                    f"{self.name}: {rule.dim} must be a multiple of {rule.of} ({rule.reason}), "
+                    f"but {found} {rule.dim.size(sizes)}"
+                )
 
     def _check_type(self, label: str, spec: Argument, value: Any, a: torch.Tensor) -> None:
         import torch
@@ -275,12 +303,18 @@ class Signature:
     def _read_sizes(self, tensors: list[tuple[str, Argument, torch.Tensor]]) -> Sizes:
         """Each size comes from the first tensor that states it: an operand, a list of indices, or `out`."""
         found: dict[str, Any] = {}
+        widths: dict[str, int] = {}
         for label, spec, tensor in tensors:
-            if spec.name not in ("a", "b", "offsets", "gather") and Dim("scattered") not in spec.dims:
+            if (
+                spec not in self.operands
+                and spec.name not in ("offsets", "gather")
+                and Dim("scattered") not in spec.dims
+            ):
                 continue
             shape = tuple(tensor.shape)
-            if self.leading and spec is self.arguments[0] and len(shape) not in (0, 2):
-                found["leading"] = shape[:-1]
+            if self.leading and spec.row_dim == 0 and len(shape) not in (0, 2):
+                if spec is self.arguments[0]:
+                    found["leading"] = shape[:-1]
                 shape = (math.prod(shape[:-1]), shape[-1])
             if len(shape) != len(spec.dims):
                 raise ValueError(
@@ -288,8 +322,10 @@ class Signature:
                 )
             for dim, length in zip(spec.dims, shape, strict=True):
                 if dim.axis not in ("", "any") and not spec.scatter:
-                    found.setdefault(dim.axis, length * dim.over)
-        return Sizes(**found)
+                    (widths if dim.part else found).setdefault(dim.part or dim.axis, length * dim.over)
+        if widths:
+            found["n"] = sum(widths.values())
+        return Sizes(**found, widths=widths)
 
     def _check_shape(self, label: str, spec: Argument, tensor: torch.Tensor, sizes: Sizes) -> None:
         shape = tuple(tensor.shape)
@@ -300,6 +336,7 @@ class Signature:
                 wanted[at] = shape[at]
         if len(shape) != len(wanted) or any(have != want for have, want in zip(shape, wanted, strict=True)):
             problem = f"M = {sizes.m}, N = {sizes.n}, K = {sizes.k}" + (f", E = {sizes.e}" * (self.problem != "dense"))
+            problem += "".join(f", {name} = {width}" for name, width in sizes.widths.items())
             raise ValueError(
                 f"{self.name}: {label} must have shape {spec.shape_text} = {wanted}, got {list(shape)} ({problem})"
             )

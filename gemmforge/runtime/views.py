@@ -14,7 +14,6 @@ from .signature import Argument, Signature, Sizes
 LARGEST_EXTENT = 2**31 - 2**13
 _LARGEST_MAP_STRIDE = 2**40 - 1
 _MAP_ALIGN = 16
-_B = 1  # its place among a call's tensors
 
 
 class SlowPathWarning(UserWarning):
@@ -42,7 +41,7 @@ def regions_of(signature: Signature, launch: Launch) -> list[Region]:
     specs += signature.outputs
     parts: dict[tuple[object, ...], list[View]] = {}
     for view in launch.views:
-        part = (view.tensor, view.written, view.chunk, view.chunks, view.chunk_dim, view.transposed)
+        part = (view.tensor, view.written, view.part, view.chunk, view.chunks, view.chunk_dim, view.transposed)
         parts.setdefault(part, []).append(view)
     regions = []
     for views in parts.values():
@@ -102,12 +101,13 @@ class CallViews:
 
     def _add_absent(self, region: Region) -> None:
         """The kernel discards what it reads of this input. So the start of `b` serves, and nothing is allocated."""
-        lender = next(self.views[name] for name, owner in self.owners.items() if owner == _B)
+        weights = range(1, len(self.signature.operands))
+        lender, owner = next((self.views[name], owner) for name, owner in self.owners.items() if owner in weights)
         vector = bits_of(lender).as_strided((_MAP_ALIGN // lender.element_size(),), (1,)).view(region.spec.dtype)
         rank = len(region.spec.dims)
         view = vector.view(*[1] * (rank - 1), -1) if rank else vector[0]
         for entry in region.views:
-            self.views[entry.name], self.owners[entry.name] = view, _B
+            self.views[entry.name], self.owners[entry.name] = view, owner
             self.absent.add(entry.name)
 
     def _flatten(self, region: Region, tensor: torch.Tensor) -> torch.Tensor:
@@ -133,11 +133,16 @@ class CallViews:
 
     def _cut(self, region: Region, tensor: torch.Tensor) -> torch.Tensor:
         view = region.views[0]
+        if view.part:
+            dim, widths = region.spec.dims[view.chunk_dim], self.sizes.widths
+            before = sum(list(widths.values())[: list(widths).index(view.part)])
+            start, length = (columns * dim.times // dim.over for columns in (before, widths[view.part]))
+            tensor = tensor.narrow(view.chunk_dim, start, length)
         if view.chunks > 1:
             dim = region.spec.dims[view.chunk_dim]
             length, rest = divmod(tensor.shape[view.chunk_dim], view.chunks)
             # A block of scales cannot serve two chunks.
-            if rest or (region.spec.keyword and self.sizes.of(dim.axis) % (dim.over * view.chunks)):
+            if rest or (region.spec.keyword and dim.size(self.sizes) % (dim.over * view.chunks)):
                 raise self._refusal(
                     region, f"is read in {view.chunks} equal chunks, so {dim} must be a whole multiple of {view.chunks}"
                 )

@@ -2,7 +2,7 @@
 
 import math
 import random
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor
@@ -12,9 +12,10 @@ from ..epilogue.ir import Input
 from ..oracle.formats import encode
 from ..oracle.operands import Side, operand_of, store_matrix
 from ..recipe.model import Recipe, Size
-from ..recipe.signature import signature_of
+from ..recipe.signature import signature_of, sizes_of
+from ..recipe.sizes import completed
 from ..runtime.integers import ceil_div
-from ..runtime.signature import Argument, Sizes
+from ..runtime.signature import Argument
 from .roles import ANY_LENGTH, index_ranges, positive_inputs, seed_inputs
 
 # integers: small multiples of a power of two, so that the product is exact
@@ -41,10 +42,16 @@ def make_arguments(
     are gathered from or scattered to places out of range. With `product`, operands and inputs have one sign, and the
     product lies near that value.
     """
-    maker = _Maker(recipe, size, torch.device(device), seed, layer, uneven, product)
+    maker = _Maker(recipe, completed(recipe, size), torch.device(device), seed, layer, uneven, product)
     signature = signature_of(recipe)
-    made: dict[str, Any] = {**maker.operand("a"), **maker.operand("b"), **maker.routing()}
-    for source, argument in zip(recipe.inputs, signature.arguments[2:], strict=False):
+    made: dict[str, Any] = maker.operand("a", "a")
+    for name in recipe.tensors("b"):
+        made |= maker.operand("b", name)
+    for side in get_args(Side):
+        for name, depth in zip(recipe.further(side), maker.size.further, strict=True):
+            made |= maker.operand(side, name, depth)
+    made |= maker.routing()
+    for source, argument in zip(recipe.inputs, signature.arguments[len(signature.operands) :], strict=False):
         made[source.name] = maker.input(source, argument)
     return {argument.name: made[argument.name] for argument in signature.arguments}
 
@@ -68,15 +75,16 @@ class _Maker:
         self.a_rows = size.m // 32 * 16 + 16 if recipe.gather and uneven else size.m
         self.positive = positive_inputs(recipe.program)
         self.seeds = seed_inputs(recipe.program)
-        self.ranges = index_ranges(recipe.program, size.m, size.n)
+        self.ranges = index_ranges(recipe.program, size.m, recipe.widths(size))
 
-    def operand(self, side: Side) -> dict[str, Tensor]:
+    def operand(self, side: Side, name: str, k: int | None = None) -> dict[str, Tensor]:
+        """A further term has its own `k`, and is scaled as the first, so that their sum stays exact."""
         recipe, size = self.recipe, self.size
         operand, _ = operand_of(recipe, side)
         own = recipe.stacks(side)
-        lead, rows = (size.e,) * own, self.a_rows if side == "a" else size.n
+        lead, rows = (size.e,) * own, self.a_rows if side == "a" else recipe.widths(size).get(name, size.n)
         identity = self.layer == "identity" and side == "b"
-        values, deviation = self._unscaled(operand.dtype, (*lead, rows, size.k), identity)
+        values, deviation = self._unscaled(operand.dtype, (*lead, rows, size.k if k is None else k), identity)
         if self.layer == "extremes" and side == "a":
             self._plant_extremes(values, operand.dtype)
 
@@ -89,13 +97,13 @@ class _Maker:
             terms = 1 if self.layer == "identity" else depth
             gain = 2.0 ** -round(math.log2(deviation * (terms / abs(self.product)) ** 0.5))
         if operand.scale is None:
-            return {side: store_matrix(recipe, side, values if operand.dtype in (I8, U4, E2M1) else values * gain)}
+            return {name: store_matrix(recipe, side, values if operand.dtype in (I8, U4, E2M1) else values * gain)}
         blocks = (*lead, ceil_div(rows, operand.scale.block[0]), ceil_div(size.k, operand.scale.block[1]))
         factors = self._uniform(blocks, 0.5, 1.5) if self.layer == "random" else self._whole(blocks, 1, 2) / 2
-        made = {side: store_matrix(recipe, side, values), f"{side}_scale": encode(factors * gain, operand.scale.dtype)}
+        made = {name: store_matrix(recipe, side, values), f"{name}_scale": encode(factors * gain, operand.scale.dtype)}
         if operand.zero:
             zeros = self._uniform(blocks, 6, 9) if self.layer == "random" else self._whole(blocks, 6, 9)
-            made[f"{side}_zero"] = encode(zeros * (not identity and not self.product), operand.scale.dtype)
+            made[f"{name}_zero"] = encode(zeros * (not identity and not self.product), operand.scale.dtype)
         return made
 
     def input(self, source: Input, argument: Argument) -> Tensor | float:
@@ -107,7 +115,7 @@ class _Maker:
             )
         if source.dtype is None:
             return self.host.choice((0.5, 0.75, 1.25, 1.5)) if self.exact else self.host.uniform(0.5, 1.5)
-        sizes = Sizes(self.size.m, self.size.n, self.size.k, self.size.e)
+        sizes = sizes_of(self.recipe, self.size)
         shape = tuple(ANY_LENGTH if dim.axis == "any" else dim.length(sizes) for dim in argument.dims)
         listed = source.name in self.recipe.row_lists
         values = self._row_list(source, shape) if listed else self._input_values(source.name, source.dtype, shape)

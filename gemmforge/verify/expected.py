@@ -66,4 +66,6 @@ def check_call(recipe: Recipe, arguments: Arguments, results: Results) -> Verdic
 
 
 def size_label(recipe: Recipe, size: Size) -> str:
-    return f"M={size.m} N={size.n} K={size.k}" + f" E={size.e}" * (recipe.problem != "dense")
+    return f"M={size.m} N={'+'.join(map(str, size.widths or [size.n]))} K={size.k}" + f" E={size.e}" * (
+        recipe.problem != "dense"
+    )

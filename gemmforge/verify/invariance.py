@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from ..epilogue import ir
 from ..recipe.model import Recipe, Size
-from ..recipe.signature import signature_of
+from ..recipe.signature import signature_of, sizes_of
 from ..runtime.function import Function
 from ..runtime.integers import round_up
 from ..runtime.launch import Launch
@@ -79,7 +80,7 @@ class InvarianceChecker:
     def _results(self, function: Function, first: int, end: int) -> dict[str, Tensor]:
         """Each covered output's bytes, with the rows first."""
         arguments = {each.name: self._rows(each, first, end) for each in self._signature.arguments}
-        sizes, device = Sizes(end - first, self._size.n, self._size.k, self._size.e), arguments["a"].device
+        sizes, device = sizes_of(self._recipe, replace(self._size, m=end - first)), arguments["a"].device
         outputs = self._signature.allocate(sizes, device)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SlowPathWarning)

@@ -1,6 +1,6 @@
 """What the epilogue does with each input, and so which data will exercise it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from ..dtypes import I64
 from ..epilogue import ir
@@ -30,7 +30,7 @@ def seed_inputs(program: ir.Program) -> set[str]:
     return {seed.input.name for seed in seeds if isinstance(seed, ir.Read) and seed.input.dtype in (None, I64)}
 
 
-def index_ranges(program: ir.Program, m: int, n: int) -> dict[str, int]:
+def index_ranges(program: ir.Program, m: int, widths: Mapping[str, int]) -> dict[str, int]:
     """For integer inputs that index a table or meet a coordinate, the length of that axis."""
     ranges = {}
     for node in ir.in_order(program.results.values()):
@@ -40,7 +40,8 @@ def index_ranges(program: ir.Program, m: int, n: int) -> dict[str, int]:
         elif isinstance(node, ir.Pointwise) and POINTWISE[node.op].rule == "compare":
             for source in _sources(node.args, _is_integer):
                 if isinstance(source, ir.Coordinate):
-                    count = (source.shape.along(source.axis) or ir.Extent()).count(m if source.axis == "m" else n)
+                    extent = source.shape.along(source.axis) or ir.Extent()
+                    count = extent.count(m if source.axis == "m" else widths[extent.part])
                     ranges.update(dict.fromkeys(_integer_inputs(node.args), max(1, count)))
     return ranges
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..recipe.model import Recipe
-from ..runtime.signature import Sizes
+from ..recipe.signature import sizes_of
 from .cases import Case
 from .data import SPARE_ROWS, make_arguments
 from .expected import expect
@@ -29,7 +29,7 @@ class PendingCall:
 
 class Trial:
     def __init__(self, recipe: Recipe, case: Case, device: torch.device) -> None:
-        self.device, self._size = device, case.size
+        self.device, self._sizes = device, sizes_of(recipe, case.size, scattered=case.size.m + SPARE_ROWS)
         seed = zlib.crc32(repr(case).encode())
         self._plain = make_arguments(recipe, case.size, device, seed, case.layer, True, case.product) | dict.fromkeys(
             case.omitted
@@ -47,7 +47,7 @@ class Trial:
         return trial
 
     def _place(self, frame: Callable[..., Frame]) -> None:
-        signature, size = self.expected.signature, self._size
+        signature, sizes = self.expected.signature, self._sizes
         self.arguments = dict(self._plain)
         for argument in signature.arguments:
             if isinstance(plain := self._plain[argument.name], Tensor):
@@ -55,7 +55,6 @@ class Trial:
                     plain.shape, plain.dtype, column_major=argument.column_major, dense=argument.transform != "none"
                 )
                 self.arguments[argument.name] = place.hold(plain)
-        sizes = Sizes(size.m, size.n, size.k, size.e, scattered=size.m + SPARE_ROWS)
         self.frames = [frame(out.shape(sizes), out.dtype, column_major=out.column_major) for out in signature.outputs]
         pairs = zip(self.frames, self.expected.bounds, strict=True)
         self.guards = [_guards(place, bounds.destinations, self.device) for place, bounds in pairs]

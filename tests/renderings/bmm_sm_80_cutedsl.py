@@ -35,6 +35,7 @@ CLUSTER_M = 1
 CLUSTER_N = 1
 GROUP_M = 8  # rows of tiles that are rasterised together, to share operands in L2
 PARTS = 1  # chunks of N that a tile takes its columns from
+CHUNKS = 1  # the parts that come from one tensor
 PART_N = 256
 SUBTILE_N = 128  # columns of each part that the epilogue takes at a time
 SUBTILES = 2
@@ -204,7 +205,11 @@ def kernel(
 def compute_tile(scheduler, operands, arguments):
     work = work_tile(scheduler, scheduler.first)
     acc = cute.make_rmem_tensor(4 * MMAS_DOWN * MMAS_ACROSS, F32)
-    mainloop(acc, tile_sources(operands, work), work)
+    for term in range(1):
+        if term > 0:
+            cute.arch.sync_threads()  # no warp still reads the last term's stages
+        own = term_tile(scheduler.problem, work, term)
+        mainloop(acc, tile_sources(operands, own), own, term)
     finish_tile(scheduler, acc, begin_epilogue(arguments, work, 0), arguments, work, 0)
 
 
@@ -212,11 +217,12 @@ def compute_tile(scheduler, operands, arguments):
 
 
 @cute.jit
-def mainloop(acc, sources, work):
+def mainloop(acc, sources, work, term: cutlass.Constexpr):
     """A stage is named by its offset in bytes. Copies past the end of K read nothing, and are never multiplied."""
     for first in cutlass.range(STAGES - 1, unroll=1):
         load_stage(sources, first * STAGE_BYTES, work.k_begin + first * TILE_K)
-    acc.fill(0)
+    if cutlass.const_expr(term == 0):
+        acc.fill(0)
     held = cute.make_rmem_tensor(4 * MMAS_DOWN + 2 * MMAS_ACROSS, I32)
     stage, free = I32(0), I32((STAGES - 1) * STAGE_BYTES)
     wait_for_stage()
@@ -416,6 +422,8 @@ class WorkTile(NamedTuple):
     k_begin: I32
     k_end: I32
     steps: I32  # of TILE_K. An empty range takes one step of zeros, so no mainloop is ever skipped
+    segment: I32  # which of the weights in `parts` it multiplies by. Each has its own columns from 0
+    term: I32  # which product a load belongs to
 
 
 class TileScheduler(NamedTuple):
@@ -443,23 +451,40 @@ def finish_tile(scheduler, acc, preloaded, arguments, work, tiles_done):
 
 
 def count_tiles(problem):
-    return problem.e * (tile_rows(problem.m) * tile_cols(problem.n))
+    return problem.e * (tile_rows(problem.m) * tile_cols(problem))
 
 
 def locate_tile(problem, tile):
-    per_batch = tile_rows(problem.m) * tile_cols(problem.n)
+    per_batch = tile_rows(problem.m) * tile_cols(problem)
     batch = quotient(tile, per_batch)
-    m0, n0 = rasterise(tile - batch * per_batch, problem.m, problem.n)
+    m0, n0 = rasterise(tile - batch * per_batch, problem.m, problem)
     return whole_k_tile(problem, batch, m0, n0, problem.m)
 
 
+def all_k(problem):
+    return problem.k
+
+
+def term_tile(problem, work, TERM):
+    return work
+
+
 def whole_k_tile(problem, batch, m0, n0, row_end):
-    return WorkTile(batch, m0, n0, row_end, constant(0, I32), problem.k, count_steps(problem.k))
+    segment, n0 = find_segment(problem, n0)
+    return WorkTile(
+        batch, m0, n0, row_end, constant(0, I32), all_k(problem), count_steps(all_k(problem)), segment, constant(0, I32)
+    )
 
 
-def rasterise(tile, m, n):
+def find_segment(problem, n0):
+    """Each segment starts a new tile. Gives the one that holds this column, and the column's place in it."""
+    segment = constant(0, I32)
+    return segment, n0
+
+
+def rasterise(tile, m, problem):
     """This CTA's first row and column. Tiles go down a group of GROUP_M rows, then across; odd groups go back."""
-    rows, cols = tile_rows(m), tile_cols(n)
+    rows, cols = tile_rows(m), tile_cols(problem)
     group = quotient(tile, GROUP_M * cols)
     within = tile - group * GROUP_M * cols
     height = minimum(rows - group * GROUP_M, GROUP_M)
@@ -474,8 +499,12 @@ def tile_rows(m):
     return ceil_div(m, TILE_M * CLUSTER_M)
 
 
-def tile_cols(n):
-    return ceil_div(quotient(n, PARTS), PART_N * CLUSTER_N)
+def tile_cols(problem):
+    return segment_cols(problem.n)
+
+
+def segment_cols(width):
+    return ceil_div(quotient(width, CHUNKS), PART_N * CLUSTER_N)
 
 
 def count_steps(k):

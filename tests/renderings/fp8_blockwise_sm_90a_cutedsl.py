@@ -45,7 +45,7 @@ CLUSTER_M = 2
 CLUSTER_N = 1
 CLUSTER = 2  # CTAs that multicast to each other
 GROUP_M = 4  # rows of tiles that are rasterised together, to share operands in L2
-PARTS = 1  # chunks of N that a tile takes its columns from
+CHUNKS = 1  # the parts that come from one tensor
 PART_N = 256
 SUBTILE_N = 64  # columns of each part that the epilogue takes at a time
 SUBTILES = 4
@@ -555,6 +555,8 @@ class WorkTile(NamedTuple):
     k_begin: I32
     k_end: I32
     steps: I32  # of TILE_K. An empty range takes one step of zeros, so no mainloop is ever skipped
+    segment: I32  # which of the weights in `parts` it multiplies by. Each has its own columns from 0
+    term: I32  # which product a load belongs to
 
 
 class TileScheduler(NamedTuple):
@@ -581,21 +583,34 @@ def finish_tile(scheduler, acc, preloaded, arguments, work, tiles_done):
 
 
 def count_tiles(problem):
-    return tile_rows(problem.m) * tile_cols(problem.n)
+    return tile_rows(problem.m) * tile_cols(problem)
 
 
 def locate_tile(problem, tile):
-    m0, n0 = rasterise(tile, problem.m, problem.n)
+    m0, n0 = rasterise(tile, problem.m, problem)
     return whole_k_tile(problem, constant(0, I32), m0, n0, problem.m)
 
 
+def all_k(problem):
+    return problem.k
+
+
 def whole_k_tile(problem, batch, m0, n0, row_end):
-    return WorkTile(batch, m0, n0, row_end, constant(0, I32), problem.k, count_steps(problem.k))
+    segment, n0 = find_segment(problem, n0)
+    return WorkTile(
+        batch, m0, n0, row_end, constant(0, I32), all_k(problem), count_steps(all_k(problem)), segment, constant(0, I32)
+    )
 
 
-def rasterise(tile, m, n):
+def find_segment(problem, n0):
+    """Each segment starts a new tile. Gives the one that holds this column, and the column's place in it."""
+    segment = constant(0, I32)
+    return segment, n0
+
+
+def rasterise(tile, m, problem):
     """This CTA's first row and column. Tiles go down a group of GROUP_M rows, then across; odd groups go back."""
-    rows, cols = tile_rows(m), tile_cols(n)
+    rows, cols = tile_rows(m), tile_cols(problem)
     group = quotient(tile, GROUP_M * cols)
     within = tile - group * GROUP_M * cols
     height = minimum(rows - group * GROUP_M, GROUP_M)
@@ -611,8 +626,12 @@ def tile_rows(m):
     return ceil_div(m, TILE_M * CLUSTER_M)
 
 
-def tile_cols(n):
-    return ceil_div(quotient(n, PARTS), PART_N * CLUSTER_N)
+def tile_cols(problem):
+    return segment_cols(problem.n)
+
+
+def segment_cols(width):
+    return ceil_div(quotient(width, CHUNKS), PART_N * CLUSTER_N)
 
 
 def count_steps(k):
@@ -710,12 +729,10 @@ def run_subtile(parts, i, preloaded, arguments, work, count, *masks):
     subtile = subtile_at(work, i)
     wait_for_output_buffer()
     staged = ()
-    results = epilogue(parts[0], preloaded, staged, arguments, subtile, *masks)
-    store_outputs(results, arguments, subtile, count)
+    store_outputs(epilogue(parts[0], preloaded, staged, arguments, subtile, *masks), arguments, subtile, count)
 
 
 OUTPUT_BYTES = 16384  # of one buffer
-OUTPUTS = (StagedTile(0, ACC_LAYOUT, "bf16", box_cols=64, box_stride=16384, transposed=False),)
 
 
 def wait_for_output_buffer():
@@ -727,6 +744,9 @@ def wait_for_output_buffer():
 def wait_for_stores():
     """Until TMA has read every output buffer."""
     in_one_thread(lambda: cute.arch.cp_async_bulk_wait_group(0, read=True))
+
+
+OUTPUTS = (StagedTile(0, ACC_LAYOUT, "bf16", box_cols=64, box_stride=16384, transposed=False),)
 
 
 def store_outputs(results, arguments, work, count):

@@ -49,7 +49,7 @@ CLUSTER_M = 1
 CLUSTER_N = 1
 CLUSTER = 1  # CTAs that multicast to each other
 GROUP_M = 16  # rows of tiles that are rasterised together, to share operands in L2
-PARTS = 2  # chunks of N that a tile takes its columns from
+CHUNKS = 2  # the parts that come from one tensor
 PART_N = 96
 SUBTILE_N = 32  # columns of each part that the epilogue takes at a time
 SUBTILES = 3
@@ -450,6 +450,8 @@ class WorkTile(NamedTuple):
     k_begin: I32
     k_end: I32
     steps: I32  # of TILE_K. An empty range takes one step of zeros, so no mainloop is ever skipped
+    segment: I32  # which of the weights in `parts` it multiplies by. Each has its own columns from 0
+    term: I32  # which product a load belongs to
 
 
 class TileScheduler(NamedTuple):
@@ -484,10 +486,10 @@ def finish_tile(scheduler, acc, preloaded, arguments, work, tiles_done):
 class ScannedProblem(NamedTuple):
     """Each lane of a warp has a run of consecutive experts."""
 
-    offsets: View
     m: I32
     n: I32
     k: I32
+    offsets: View
     run_start: I32  # the first row of this lane's run
     tile_rows_before: I32  # of the lower lanes' runs
     all_tile_rows: I32
@@ -508,17 +510,17 @@ def scan_offsets(problem):
         rows += tile_rows(end - start)
         start = end
     before = exclusive_scan(rows, add)
-    return ScannedProblem(problem.offsets, problem.m, problem.n, problem.k, run_start, before, warp_max(before + rows))
+    return ScannedProblem(problem.m, problem.n, problem.k, problem.offsets, run_start, before, warp_max(before + rows))
 
 
 def count_tiles(problem):
-    return problem.all_tile_rows * tile_cols(problem.n)
+    return problem.all_tile_rows * tile_cols(problem)
 
 
 @cute.jit
 def locate_tile(problem, tile):
     """The highest lane whose run starts at or before the tile has its expert. All lanes then walk that run."""
-    run, cols = ceil_div(problem.offsets.extents[0], LANES), tile_cols(problem.n)
+    run, cols = ceil_div(problem.offsets.extents[0], LANES), tile_cols(problem)
     reached = problem.tile_rows_before * cols <= tile
     expert = warp_max(where(reached, lane_index(), 0)) * run
     start = warp_max(where(reached, problem.run_start, 0))
@@ -531,12 +533,12 @@ def locate_tile(problem, tile):
         expert = where(found, expert, expert + 1)
         start = where(found, start, end)
         within = where(found, within, within - tiles)
-    m0, n0 = rasterise(within, end - start, problem.n)
+    m0, n0 = rasterise(within, end - start, problem)
     return whole_k_tile(problem, expert, start + m0, n0, end)
 
 
 def steps_of_tile(problem, tile):
-    return count_steps(problem.k)
+    return count_steps(all_k(problem))
 
 
 def expert_end(problem, expert, start):
@@ -548,13 +550,26 @@ def expert_end(problem, expert, start):
     return maximum(start, minimum(offset, problem.m))
 
 
+def all_k(problem):
+    return problem.k
+
+
 def whole_k_tile(problem, batch, m0, n0, row_end):
-    return WorkTile(batch, m0, n0, row_end, constant(0, I32), problem.k, count_steps(problem.k))
+    segment, n0 = find_segment(problem, n0)
+    return WorkTile(
+        batch, m0, n0, row_end, constant(0, I32), all_k(problem), count_steps(all_k(problem)), segment, constant(0, I32)
+    )
 
 
-def rasterise(tile, m, n):
+def find_segment(problem, n0):
+    """Each segment starts a new tile. Gives the one that holds this column, and the column's place in it."""
+    segment = constant(0, I32)
+    return segment, n0
+
+
+def rasterise(tile, m, problem):
     """This CTA's first row and column. Tiles go down a group of GROUP_M rows, then across; odd groups go back."""
-    rows, cols = tile_rows(m), tile_cols(n)
+    rows, cols = tile_rows(m), tile_cols(problem)
     group = quotient(tile, GROUP_M * cols)
     within = tile - group * GROUP_M * cols
     height = minimum(rows - group * GROUP_M, GROUP_M)
@@ -569,8 +584,12 @@ def tile_rows(m):
     return ceil_div(m, TILE_M * CLUSTER_M)
 
 
-def tile_cols(n):
-    return ceil_div(quotient(n, PARTS), PART_N * CLUSTER_N)
+def tile_cols(problem):
+    return segment_cols(problem.n)
+
+
+def segment_cols(width):
+    return ceil_div(quotient(width, CHUNKS), PART_N * CLUSTER_N)
 
 
 def count_steps(k):
@@ -675,12 +694,10 @@ def run_subtile(parts, i, preloaded, arguments, work, count, *masks):
     subtile = subtile_at(work, i)
     wait_for_output_buffer()
     staged = ()
-    results = epilogue(parts, preloaded, staged, arguments, subtile, *masks)
-    store_outputs(results, arguments, subtile, count)
+    store_outputs(epilogue(parts, preloaded, staged, arguments, subtile, *masks), arguments, subtile, count)
 
 
 OUTPUT_BYTES = 8192  # of one buffer
-OUTPUTS = (StagedTile(0, ACC_LAYOUT, "bf16", box_cols=32, box_stride=8192, transposed=False),)
 
 
 def wait_for_output_buffer():
@@ -692,6 +709,9 @@ def wait_for_output_buffer():
 def wait_for_stores():
     """Until TMA has read every output buffer."""
     in_one_thread(lambda: cute.arch.cp_async_bulk_wait_group(0, read=True))
+
+
+OUTPUTS = (StagedTile(0, ACC_LAYOUT, "bf16", box_cols=32, box_stride=8192, transposed=False),)
 
 
 def store_outputs(results, arguments, work, count):

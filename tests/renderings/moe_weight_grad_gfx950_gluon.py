@@ -29,6 +29,7 @@ CLUSTER_M = gl.constexpr(1)
 CLUSTER_N = gl.constexpr(1)
 GROUP_M = gl.constexpr(8)  # rows of tiles that are rasterised together, to share operands in L2
 PARTS = gl.constexpr(1)  # chunks of N that a tile takes its columns from
+CHUNKS = gl.constexpr(1)  # the parts that come from one tensor
 PART_N = gl.constexpr(256)
 SUBTILE_N = gl.constexpr(64)  # columns of each part that the epilogue takes at a time
 SUBTILES = gl.constexpr(4)
@@ -177,7 +178,11 @@ def kernel(
     )
     scheduler = make_scheduler(problem)
     work = work_tile(scheduler, scheduler.first)
-    acc = mainloop(operands, work)
+    acc = zero_accumulators()
+    for term in gl.static_range(1):
+        if term > 0:
+            gl.barrier()  # its stages may lie where the last term's did
+        acc = mainloop(acc, operands, term_tile(problem, work, term))
     finish_tile(scheduler, acc, begin_epilogue(arguments, (), work, 0), arguments, (), work, 0)
 
 
@@ -190,10 +195,9 @@ class PerOperand(NamedTuple):
 
 
 @gluon.jit
-def mainloop(operands, work):
+def mainloop(acc, operands, work):
     sources = tile_sources(operands, work)
     stages = allocate_stages(STAGES)
-    acc = zero_accumulators()
     for ahead in gl.static_range(STAGES - 1):
         load_stage(sources, stages, constant(ahead, I32))
     for step in range(work.steps):
@@ -343,6 +347,8 @@ class WorkTile(NamedTuple):
     k_begin: gl.tensor
     k_end: gl.tensor
     steps: gl.tensor  # of TILE_K. An empty range takes one step of zeros, so no mainloop is ever skipped
+    segment: gl.tensor  # which of the weights in `parts` it multiplies by. Each has its own columns from 0
+    term: gl.tensor  # which product a load belongs to
 
 
 class TileScheduler(NamedTuple):
@@ -377,21 +383,22 @@ def finish_tile(scheduler, acc, preloaded, arguments, buffers, work, tiles_done)
 
 @gluon.jit
 def count_tiles(problem):
-    return problem.offsets.extents[0] * (tile_rows(problem.m) * tile_cols(problem.n))
+    return problem.offsets.extents[0] * (tile_rows(problem.m) * tile_cols(problem))
 
 
 @gluon.jit
 def locate_tile(problem, tile):
     """Offsets are clamped between the largest earlier one and K, so experts never overlap or leave the tensors."""
-    per_expert = tile_rows(problem.m) * tile_cols(problem.n)
+    per_expert = tile_rows(problem.m) * tile_cols(problem)
     expert = quotient(tile, per_expert)
     reach = lane_index() * 0
     for i in range(ceil_div(expert, LANES)):
         reach = maximum(reach, read_offset(problem, minimum(i * LANES + lane_index(), expert - 1)))
     k_begin = minimum(warp_max(reach), problem.k)
     k_end = maximum(k_begin, minimum(read_offset(problem, expert), problem.k))
-    m0, n0 = rasterise(tile - expert * per_expert, problem.m, problem.n)
-    return WorkTile(expert, m0, n0, problem.m, k_begin, k_end, count_steps(k_end - k_begin))
+    m0, n0 = rasterise(tile - expert * per_expert, problem.m, problem)
+    segment, n0 = find_segment(problem, n0)
+    return WorkTile(expert, m0, n0, problem.m, k_begin, k_end, count_steps(k_end - k_begin), segment, constant(0, I32))
 
 
 @gluon.jit
@@ -400,9 +407,21 @@ def read_offset(problem, expert):
 
 
 @gluon.jit
-def rasterise(tile, m, n):
+def term_tile(problem, work, TERM: gl.constexpr):
+    return work
+
+
+@gluon.jit
+def find_segment(problem, n0):
+    """Each segment starts a new tile. Gives the one that holds this column, and the column's place in it."""
+    segment = constant(0, I32)
+    return segment, n0
+
+
+@gluon.jit
+def rasterise(tile, m, problem):
     """This CTA's first row and column. Tiles go down a group of GROUP_M rows, then across; odd groups go back."""
-    rows, cols = tile_rows(m), tile_cols(n)
+    rows, cols = tile_rows(m), tile_cols(problem)
     group = quotient(tile, GROUP_M * cols)
     within = tile - group * GROUP_M * cols
     height = minimum(rows - group * GROUP_M, GROUP_M)
@@ -419,8 +438,13 @@ def tile_rows(m):
 
 
 @gluon.jit
-def tile_cols(n):
-    return ceil_div(quotient(n, PARTS), PART_N * CLUSTER_N)
+def tile_cols(problem):
+    return segment_cols(problem.n)
+
+
+@gluon.jit
+def segment_cols(width):
+    return ceil_div(quotient(width, CHUNKS), PART_N * CLUSTER_N)
 
 
 @gluon.jit
@@ -450,12 +474,29 @@ def run_epilogue(acc, preloaded, arguments, buffers, work, tiles_done):
     for i in gl.static_range(SUBTILES):
         loaded = preloaded
         staged = ()
-        epilogue(subtile_of(acc, i), loaded, staged, arguments, subtile_at(work, i))
+        run_subtile(
+            subtile_of(acc, i), loaded, staged, arguments, buffers, subtile_at(work, i), tiles_done * SUBTILES + i
+        )
+
+
+@gluon.jit
+def run_subtile(acc, preloaded, staged, arguments, buffers, work, count):
+    epilogue(acc, preloaded, staged, arguments, work)
 
 
 @gluon.jit
 def subtile_at(work, i):
-    return WorkTile(work.batch, work.m0, work.n0 + i * SUBTILE_N, work.row_end, work.k_begin, work.k_end, work.steps)
+    return WorkTile(
+        work.batch,
+        work.m0,
+        work.n0 + i * SUBTILE_N,
+        work.row_end,
+        work.k_begin,
+        work.k_end,
+        work.steps,
+        work.segment,
+        work.term,
+    )
 
 
 @gluon.jit

@@ -41,6 +41,7 @@ CLUSTER_N = gl.constexpr(1)
 CLUSTER = gl.constexpr(1)  # CTAs that multicast to each other
 GROUP_M = gl.constexpr(16)  # rows of tiles that are rasterised together, to share operands in L2
 PARTS = gl.constexpr(1)  # chunks of N that a tile takes its columns from
+CHUNKS = gl.constexpr(1)  # the parts that come from one tensor
 PART_N = gl.constexpr(128)
 SUBTILE_N = gl.constexpr(64)  # columns of each part that the epilogue takes at a time
 SUBTILES = gl.constexpr(2)
@@ -365,6 +366,8 @@ class WorkTile(NamedTuple):
     k_begin: gl.tensor
     k_end: gl.tensor
     steps: gl.tensor  # of TILE_K. An empty range takes one step of zeros, so no mainloop is ever skipped
+    segment: gl.tensor  # which of the weights in `parts` it multiplies by. Each has its own columns from 0
+    term: gl.tensor  # which product a load belongs to
 
 
 class TileScheduler(NamedTuple):
@@ -401,29 +404,44 @@ def finish_tile(scheduler, acc, preloaded, arguments, buffers, work, tiles_done)
 
 @gluon.jit
 def count_tiles(problem):
-    return tile_rows(problem.m) * tile_cols(problem.n)
+    return tile_rows(problem.m) * tile_cols(problem)
 
 
 @gluon.jit
 def locate_tile(problem, tile):
-    m0, n0 = rasterise(tile, problem.m, problem.n)
+    m0, n0 = rasterise(tile, problem.m, problem)
     return whole_k_tile(problem, constant(0, I32), m0, n0, problem.m)
 
 
 @gluon.jit
 def steps_of_tile(problem, tile):
-    return count_steps(problem.k)
+    return count_steps(all_k(problem))
+
+
+@gluon.jit
+def all_k(problem):
+    return problem.k
 
 
 @gluon.jit
 def whole_k_tile(problem, batch, m0, n0, row_end):
-    return WorkTile(batch, m0, n0, row_end, constant(0, I32), problem.k, count_steps(problem.k))
+    segment, n0 = find_segment(problem, n0)
+    return WorkTile(
+        batch, m0, n0, row_end, constant(0, I32), all_k(problem), count_steps(all_k(problem)), segment, constant(0, I32)
+    )
 
 
 @gluon.jit
-def rasterise(tile, m, n):
+def find_segment(problem, n0):
+    """Each segment starts a new tile. Gives the one that holds this column, and the column's place in it."""
+    segment = constant(0, I32)
+    return segment, n0
+
+
+@gluon.jit
+def rasterise(tile, m, problem):
     """This CTA's first row and column. Tiles go down a group of GROUP_M rows, then across; odd groups go back."""
-    rows, cols = tile_rows(m), tile_cols(n)
+    rows, cols = tile_rows(m), tile_cols(problem)
     group = quotient(tile, GROUP_M * cols)
     within = tile - group * GROUP_M * cols
     height = minimum(rows - group * GROUP_M, GROUP_M)
@@ -440,8 +458,13 @@ def tile_rows(m):
 
 
 @gluon.jit
-def tile_cols(n):
-    return ceil_div(quotient(n, PARTS), PART_N * CLUSTER_N)
+def tile_cols(problem):
+    return segment_cols(problem.n)
+
+
+@gluon.jit
+def segment_cols(width):
+    return ceil_div(quotient(width, CHUNKS), PART_N * CLUSTER_N)
 
 
 @gluon.jit
@@ -495,13 +518,29 @@ def run_epilogue(acc, preloaded, arguments, buffers, work, tiles_done):
     for i in gl.static_range(SUBTILES):
         loaded = preloaded
         staged = ()
-        results = epilogue(subtile_of(acc, i), loaded, staged, arguments, subtile_at(work, i))
-        store_outputs(results, arguments, buffers, subtile_at(work, i), tiles_done * SUBTILES + i)
+        run_subtile(
+            subtile_of(acc, i), loaded, staged, arguments, buffers, subtile_at(work, i), tiles_done * SUBTILES + i
+        )
+
+
+@gluon.jit
+def run_subtile(acc, preloaded, staged, arguments, buffers, work, count):
+    store_outputs(epilogue(acc, preloaded, staged, arguments, work), arguments, buffers, work, count)
 
 
 @gluon.jit
 def subtile_at(work, i):
-    return WorkTile(work.batch, work.m0, work.n0 + i * SUBTILE_N, work.row_end, work.k_begin, work.k_end, work.steps)
+    return WorkTile(
+        work.batch,
+        work.m0,
+        work.n0 + i * SUBTILE_N,
+        work.row_end,
+        work.k_begin,
+        work.k_end,
+        work.steps,
+        work.segment,
+        work.term,
+    )
 
 
 @gluon.jit

@@ -27,6 +27,7 @@ from tests.support.families import PROXIES, linear_for_mma_sync, proxies
 from tests.support.handwritten import catalogue
 from tests.support.inline import group, inline, tensor, within
 from tests.support.operand_recipes import OPERAND_CATALOGUE, operand_recipes
+from tests.support.parts_recipes import parts_recipes, terms_recipes
 from tests.support.refusals import is_known_refusal
 from tests.support.samples import chains_of_each_kind, compiled_once, random_chain
 
@@ -123,9 +124,13 @@ def within_recipes():
     }
 
 
+def language_recipes():
+    return within_recipes() | parts_recipes() | terms_recipes()
+
+
 @functools.cache
 def hard_case_recipes():
-    return within_recipes() | {
+    return language_recipes() | {
         "activations": inline(by_column([f"{op}(acc)" for op in ACTIVATIONS]), name="activations"),
         "edges": inline(by_column(EDGES), name="edges"),
         "boundaries": inline(

@@ -251,7 +251,9 @@ class _Writer:
             self.lines.append(f"{', '.join(names)} = split({saved}, {group})")
             members = [self.combine(x, name).name for name in names]
         else:
-            members = [x.name, *(self.pick(self.unary, self.binary)(x).name for _ in range(count - 1))]
+            others = [self.pick(self.unary, self.binary)(x) for _ in range(count - 1)]
+            members = [x.name, *(other.name for other in others)]
+            wide = replace(wide, whole=any(member.whole for member in (x, *others)))
         return self.assign(
             replace(wide, span=x.span / (1 if chunked else count)), f"join({', '.join(members)}, {group})"
         )

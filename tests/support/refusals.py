@@ -10,16 +10,18 @@ _AMD = "gfx942 gfx950 gfx1250"
 _FP8 = "w8a8_fp8 fp8_fast fp8_mixed gated_fp8"
 _FP8_TRANSPOSED = "fp8_tn ragged_k_fp8"
 _FP8_BLOCKWISE = (
-    "fp8_blockwise fp8_by_rows fp8_b_scaled experts_blockwise gathered_blockwise batched_blockwise gated_blockwise"
+    "fp8_blockwise fp8_by_rows fp8_b_scaled experts_blockwise gathered_blockwise batched_blockwise gated_blockwise "
+    "parts_blockwise"
 )
 _FP8_PRETILED = "tiled_intra tiled_scaled"
 _INT8 = "w8a8_int8 i8_exact i8_nn gated_i8 tiled_ldmatrix gated_intra"
 _DEQUANTISED_B = (
-    "mxfp4 w4a16 u4_f16 u4_f32_scales e2m1_f16 fp8_weights fp8_weights_f16 experts_mxfp4 gathered_mxfp4 gated_w4a16"
+    "mxfp4 w4a16 u4_f16 u4_f32_scales e2m1_f16 fp8_weights fp8_weights_f16 experts_mxfp4 gathered_mxfp4 gated_w4a16 "
+    "parts_w4a16 parts_mxfp4"
 )
-_DEQUANTISED_BOTH = "mxfp8 mxfp4_both nvfp4_both mxfp4_by_fp8 gathered_mxfp8 gated_mxfp8 gated_nvfp4"
+_DEQUANTISED_BOTH = "mxfp8 mxfp4_both nvfp4_both mxfp4_by_fp8 gathered_mxfp8 gated_mxfp8 gated_nvfp4 parts_mxfp8"
 _PRETILED_LDMATRIX = "tiled_inter tiled_ldmatrix tiled_both tiled_scaled gated_tiled"
-_PRETILED = f"{_PRETILED_LDMATRIX} pretiled tiled_intra tiled_a batched_tiled gated_intra"
+_PRETILED = f"{_PRETILED_LDMATRIX} pretiled tiled_intra tiled_a batched_tiled gated_intra parts_tiled"
 
 # Backends, targets, recipes.
 _ROWS = [

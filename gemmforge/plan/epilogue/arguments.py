@@ -5,8 +5,8 @@ import re
 from ...recipe.model import Recipe
 from ...runtime.launch import View
 from ...targets import Backend
-from ..arguments import KernelArgument, given, index_list, number, pointer_view, size, tensor_map
-from .schedule import Schedule
+from ..arguments import KernelArgument, given, index_list, number, pointer_view, segment_widths, size, tensor_map, width
+from .schedule import Schedule, StagedTile
 from .values import TensorChunk
 
 
@@ -14,10 +14,14 @@ class EpilogueArguments:
     """Their names cannot collide, whatever the user's are."""
 
     def __init__(self, recipe: Recipe, schedule: Schedule, backend: Backend) -> None:
+        self._buffers = {tile.offset: tile for tile in schedule.output_buffers}
         self._taken: set[str] = set()
         self.staged: dict[TensorChunk, KernelArgument] = {}  # moved between global and shared memory
         self.pointers: dict[TensorChunk, KernelArgument] = {}  # addressed by threads
         self.numbers: dict[str, KernelArgument] = {}
+        read = {value.detail for value in schedule.program.values if value.op == "size"}
+        others = (width(recipe, part) for part in recipe.b.parts)
+        self.widths = [*segment_widths(recipe), *(each for each in others if each.name in read)]
         self.given: dict[TensorChunk, KernelArgument] = {}  # for inputs that have a default
         self.indices = [index_list("scatter")] if recipe.scatter else []
         self.row_lists = list(
@@ -33,13 +37,13 @@ class EpilogueArguments:
             (read.detail, lanes.width if lanes.kind == "contiguous" else 1)
             for read, lanes in schedule.direct_reads.items()
         ]
-        widths += [(store.tensor, width) for store, width in schedule.direct_stores.items()]
+        widths += [(store.tensor, run) for store, run in schedule.direct_stores.items()]
         moved = (store.tensor for store in schedule.staged_stores if schedule.program.moves(store.tensor))
         widths += [(tensor, 16 // tensor.dtype.storage_bytes) for tensor in moved]
         widths += [(rows, 1) for rows in self.row_lists]
         for tensor in dict(widths):
             item = tensor.dtype.storage_bytes
-            align = item * max(width for other, width in widths if other == tensor)
+            align = item * max(run for other, run in widths if other == tensor)
             self.pointers[tensor] = pointer_view(self._view(tensor, align), tensor.storage, item, tensor.rank)
         for value in schedule.program.values:
             if value.op == "number":
@@ -55,7 +59,11 @@ class EpilogueArguments:
     def all(self) -> list[KernelArgument]:
         tensors = [*self.staged.values(), *self.pointers.values()]
         scalars = [*self.numbers.values(), *self.given.values()]
-        return list(dict.fromkeys([*tensors, *scalars, *self.indices, size("m"), size("n")]))
+        return list(dict.fromkeys([*tensors, *scalars, *self.indices, size("m"), *self.widths]))
+
+    def buffer(self, tile: StagedTile) -> str:
+        """Outputs of different segments may share one, which has the name of the first."""
+        return self.staged[self._buffers[tile.offset].tensor].name
 
     def destination(self, output: TensorChunk) -> str:
         """The kernel's function that gives the place of each of this output's rows."""
@@ -65,9 +73,10 @@ class EpilogueArguments:
         return f"destination_{self.pointers[row_list].name}"
 
     def _view(self, tensor: TensorChunk, align: int) -> View:
-        chunk, chunks = tensor.piece
-        name = self._name(f"{'to' if tensor.written else 'in'}_{tensor.name}{chunk if chunks > 1 else ''}")
-        return View(name, tensor.name, tensor.written, align, chunk, chunks, transposed=tensor.transposed)
+        chunk, chunks, part = tensor.piece
+        stem = f"{'to' if tensor.written else 'in'}_{tensor.name}" + f"_{part}" * bool(part)
+        name = self._name(f"{stem}{chunk if chunks > 1 else ''}")
+        return View(name, tensor.name, tensor.written, align, chunk, chunks, transposed=tensor.transposed, part=part)
 
     def _name(self, wanted: str) -> str:
         name = re.sub(r"[^A-Za-z0-9_]", "x", wanted)[:32]

@@ -2,13 +2,13 @@
 
 A chunked `split` or `join` pairs columns that lie far apart, so no tile could do it in registers. Instead, the request
 for one chunk is pushed down to the leaves: the accumulator becomes `parts` products with different rows of `b`, and
-inputs and outputs become views of one chunk each.
+inputs and outputs become views of one chunk each. The weights in `parts` are pushed down in the same way.
 """
 
 import math
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
 
@@ -16,9 +16,12 @@ from ...dtypes import I32, I64, Kind
 from ...epilogue import ir
 from ...epilogue.chunks import PARTS, PIECES
 from ...epilogue.ops import REDUCTIONS
+from ...epilogue.parts import Segment, padded, part_of
+from ...epilogue.rules import width_step
 from ...errors import Unsupported
 from ...recipe.model import Output, Recipe
 from ...targets import Target
+from ..arguments import width
 from ..scheduler import problem_of
 from .arithmetic import PointwiseBuilder, bounds_of, register_for, wrapped
 from .runs import PLAIN, RunMismatchError, runs_from_accumulator
@@ -53,6 +56,10 @@ class TileProgram:
     def values(self) -> list[Value]:
         return ir.in_order(root for store in self.stores for root in (store.value, *store.index))
 
+    @property
+    def segments(self) -> int:
+        return self.stores[-1].segment + 1
+
     @cached_property
     def domains(self) -> list[Domain]:
         used = {value.domain for value in self.values if value.domain} | {store.domain for store in self.stores}
@@ -80,9 +87,9 @@ def converts_fp8(target: Target) -> bool:
 @lru_cache(maxsize=64)
 def lower(recipe: Recipe, target: Target) -> TileProgram:
     position = recipe.position("epilogue")
-    for parts in PARTS:
+    for chunks in PARTS:
         try:
-            return _Lowering(recipe, target, parts).program()
+            return _Lowering(recipe, target, chunks).program()
         except _ChunkMismatch as error:
             position = error.args[0]
         except RunMismatchError as error:
@@ -99,29 +106,40 @@ def lower(recipe: Recipe, target: Target) -> TileProgram:
 
 
 class _Lowering:
-    def __init__(self, recipe: Recipe, target: Target, parts: int) -> None:
+    def __init__(self, recipe: Recipe, target: Target, chunks: int) -> None:
         self.recipe = recipe
-        self.parts = parts
+        self.chunks = chunks  # of each weight
         self.make = PointwiseBuilder(converts_fp8(target))
         self.deciding = recipe.deciding_values()
         self.runs = runs_from_accumulator(ir.in_order(recipe.program.results.values()))
-        self.done: dict[Request, Value] = {}
         self.names: dict[Value, str] = {}
         self.origins: dict[Domain, ir.Node] = {}
-        exact = [rule for rule in recipe.program.multiples if rule.extent.group == 1]
-        self.n_multiple = math.lcm(*((rule.of * rule.extent.span).numerator for rule in exact))
+        # Of the segment that is being lowered. Without `parts` there is one, whose weight has no name.
+        self.weights: Segment = ("",)
+        self.done: dict[Request, Value] = {}
+        self.n_multiple = 1
 
     def program(self) -> TileProgram:
-        stores = [store for output in self.recipe.outputs for store in self._stores(output)]
-        ragged = problem_of(self.recipe).ragged_m
-        return TileProgram(self.parts, tuple(stores), self.names, self.origins, self.recipe.scatter, ragged)
+        stores = []
+        for number, weights in enumerate(padded(self.recipe.segments) or [self.weights]):
+            self.weights, self.done = weights, {}
+            rules = (rule for rule in self.recipe.program.multiples if rule.extent.part in weights)
+            self.n_multiple = width_step(rule for rule in rules if rule.extent.group == 1)
+            for output in self.recipe.outputs:
+                own = part_of(self.recipe.program.results[output.name])
+                for part in [""] * (own in weights) if own else dict.fromkeys(weights):
+                    stores += [replace(store, segment=number) for store in self._stores(output, part)]
+        parts, ragged = len(self.weights) * self.chunks, problem_of(self.recipe).ragged_m
+        return TileProgram(parts, tuple(stores), self.names, self.origins, self.recipe.scatter, ragged)
 
-    def _stores(self, output: Output) -> list[OutputStore]:
+    def _stores(self, output: Output, part: str) -> list[OutputStore]:
         node = self.recipe.program.results[output.name]
         assert node.shape.rows and node.shape.cols
         for count in PIECES:
-            domain = Domain(node.shape.rows.span, node.shape.cols.span * count / self.parts, self.runs.get(node, PLAIN))
-            pieces = [Piece(number, count) for number in range(count)]
+            domain = Domain(
+                node.shape.rows.span, node.shape.cols.span * count / self.chunks, self.runs.get(node, PLAIN)
+            )
+            pieces = [Piece(number, count, part) for number in range(count)]
             try:
                 values = [self._value((node, piece, domain)) for piece in pieces]
             except _ChunkMismatch:
@@ -205,6 +223,8 @@ class _Lowering:
                 return self._reduce(node, args[0], requests[0][2], domain)
             case ir.Broadcast():
                 return self._moved("broadcast", args[0], detail=_axis(node.axis), domain=domain)
+            case ir.Part():
+                return args[0]
             case ir.Split() | ir.Join() if node.group.chunked:
                 return args[0]
             case ir.Split():
@@ -218,6 +238,8 @@ class _Lowering:
     def _requests(self, node: ir.Node, piece: Piece, domain: Domain) -> list[Request]:
         """The pieces of its arguments, and their domains, that one piece of a node is made from."""
         match node:
+            case ir.Part():
+                piece = piece._replace(part=part_of(node))
             case ir.Reduce():
                 if node.group.axis == "n" and piece.of > 1:
                     self._need_whole(node, domain)
@@ -259,7 +281,7 @@ class _Lowering:
 
     def _whole(self, domain: Domain) -> bool:
         """Whether every call's N gives this domain's last column in full."""
-        return (self.n_multiple / (domain.cols * self.parts)).denominator == 1
+        return (self.n_multiple / (domain.cols * self.chunks)).denominator == 1
 
     def _need_whole(self, node: ir.Node, domain: Domain) -> None:
         """A group, or a packed pair, must not lie across two pieces."""
@@ -269,11 +291,12 @@ class _Lowering:
     def _acc(self, node: ir.Node, piece: Piece, domain: Domain) -> Value:
         if domain.runs != PLAIN:
             raise RunMismatchError(node.position)
-        if piece.of != self.parts or not self._whole(ACCUMULATOR):
+        if piece.of != self.chunks or not self._whole(ACCUMULATOR):
             raise _ChunkMismatch(node.position)
+        part = self.weights.index(piece.part) * self.chunks + piece.number
         if node.kind == "int":
-            return self.make.make("acc", "i32", detail=piece.number, domain=ACCUMULATOR, bounds=bounds_of(I32))
-        return self.make.make("acc", "f32", detail=piece.number, domain=ACCUMULATOR)
+            return self.make.make("acc", "i32", detail=part, domain=ACCUMULATOR, bounds=bounds_of(I32))
+        return self.make.make("acc", "f32", detail=part, domain=ACCUMULATOR)
 
     def _batch(self) -> Value:
         return self.make.make("batch", "i32", bounds=_INDEX)
@@ -283,10 +306,13 @@ class _Lowering:
             "position", "i32", detail=axis, domain=domain, varies=(not axis, bool(axis)), bounds=_INDEX
         )
 
+    def _size(self, name: str, least: int = 1) -> Value:
+        return self.make.make("size", "i32", detail=name, bounds=(least, int(I32.highest)))
+
     def _count(self, axis: int, domain: Domain) -> Value:
         """How many rows, or columns of one piece, the problem has in a domain."""
-        size = self.make.make("size", "i32", detail="mn"[axis], bounds=(1, int(I32.highest)))
-        span = domain.span(axis) * (self.parts if axis else 1)
+        size = self._size(width(self.recipe, self.weights[0]).name if axis else "m")
+        span = domain.span(axis) * (self.chunks if axis else 1)
         if span.denominator > 1:
             # The runtime refuses a tensor whose extent passes 32 bits.
             factor = self.make.constant(span.denominator)
@@ -297,9 +323,18 @@ class _Lowering:
 
     def _coordinate(self, node: ir.Coordinate, piece: Piece, domain: Domain) -> Value:
         position = self._position(_axis(node.axis), domain)
-        if node.axis == "m" or piece.number == 0:
+        if node.axis == "m":
             return position
-        return self.make.apply("add", position, self.make.apply("mul", self._count(1, domain), piece.number))
+        make, parts = self.make, self.recipe.b.parts
+        if piece.number:
+            position = make.apply("add", position, make.apply("mul", self._count(1, domain), piece.number))
+        assert node.shape.cols
+        for earlier in parts[: parts.index(piece.part)] if piece.part else ():
+            columns = make.apply(
+                "mul", self._size(width(self.recipe, earlier).name, 0), node.shape.cols.span.denominator
+            )
+            position = make.apply("add", position, make.apply("floordiv", columns, node.shape.cols.span.numerator))
+        return position
 
     def _read(self, node: ir.Read, index: list[Value], piece: Piece, domain: Domain) -> Value:
         source = node.input

@@ -74,6 +74,20 @@ def _side_by_side(tiles: Iterable[StagedTile]) -> list[StagedTile]:
     return placed
 
 
+@dataclass(frozen=True)
+class SegmentOutputs:
+    """The staged outputs of one segment's tiles."""
+
+    number: int
+    suffix: str  # of the names of its functions
+    outputs: list[StagedTile]
+    scattered: list[StagedTile]  # threads copy these out by rows
+
+    @property
+    def by_tma(self) -> list[StagedTile]:
+        return [tile for tile in self.outputs if tile not in self.scattered]
+
+
 class Schedule:
     """Raises NoLayoutError where the subtile does not suit the program's groups."""
 
@@ -94,7 +108,10 @@ class Schedule:
         self.staged_reads = {
             read: staging
             for read in reads
-            if stage_reads and read.domain and (staging := self._staging(read.detail, read.args, read.domain))
+            if stage_reads
+            and program.segments == 1
+            and read.domain
+            and (staging := self._staging(read.detail, read.args, read.domain))
         }
         self.staged_stores = {
             store: staging
@@ -102,12 +119,27 @@ class Schedule:
             if stage_stores and (staging := self._staging(store.tensor, store.index, store.domain))
         }
         self.inputs = _side_by_side(self.staged_reads.values())
-        self.outputs = _side_by_side(self.staged_stores.values())
-        self.scattered_outputs = [tile for tile in self.outputs if program.scatters(tile.tensor)]
-        self.tma_outputs = [tile for tile in self.outputs if tile not in self.scattered_outputs]
+        self.output_buffers: list[StagedTile] = []
+        self.segments = [self._segment_outputs(number) for number in range(program.segments)]
+        self.outputs = [tile for segment in self.segments for tile in segment.outputs]
+        self.tma_outputs = [tile for segment in self.segments for tile in segment.by_tma]
         self.direct_reads = {read: self._lanes(read) for read in reads if read not in self.staged_reads}
         self.direct_stores = {s: self._store_width(s) for s in program.stores if s not in self.staged_stores}
         self.preloads = self._preloads(preload_registers)
+
+    def _segment_outputs(self, number: int) -> SegmentOutputs:
+        """A tile belongs to one segment, so an output may take the buffer of a like one of another segment."""
+        tiles: list[StagedTile] = []
+        free = list(self.output_buffers)
+        for tile in (tile for store, tile in self.staged_stores.items() if store.segment == number):
+            like = (each for each in free if (each.block, each.tensor.storage) == (tile.block, tile.tensor.storage))
+            if buffer := next(like, None):
+                free.remove(buffer)
+            else:
+                self.output_buffers.append(buffer := replace(tile, offset=self.output_bytes))
+            tiles.append(replace(tile, offset=buffer.offset))
+        scattered = [tile for tile in tiles if self.program.scatters(tile.tensor)]
+        return SegmentOutputs(number, f"_{number}" * (self.program.segments > 1), tiles, scattered)
 
     def _staging(self, tensor: TensorChunk, index: tuple[Value, ...], domain: Domain) -> StagedTile | None:
         """Worth it for tensors about as large as the product, which are read or written in place."""
@@ -136,6 +168,8 @@ class Schedule:
         preloads, registers = [], 0
         for read, lanes in self.direct_reads.items():
             if any(value.op in ("acc", "read", *STRUCTURAL) for value in in_order(read.args)):
+                continue
+            if self.program.segments > 1 and all(read.varies):  # every tile issues the preloads of all segments
                 continue
             words = ceil_div(lanes.width * read.detail.dtype.storage_bytes, 4)
             registers += self.registers(read) // lanes.width * words
@@ -168,7 +202,17 @@ class Schedule:
     @property
     def output_bytes(self) -> int:
         """Shared memory for one subtile of every staged output."""
-        return sum(staging.footprint for staging in self.staged_stores.values())
+        return sum(tile.footprint for tile in self.output_buffers)
+
+    @property
+    def staged_bytes(self) -> int:
+        """What passes through shared memory in a subtile, as a mean over the segments."""
+        return sum(tile.bytes for tile in self.outputs) // self.program.segments + self.input_transaction_bytes
+
+    @property
+    def least_tma_stores(self) -> int:
+        """In one subtile, among the segments that have any."""
+        return min((len(segment.by_tma) for segment in self.segments if segment.by_tma), default=0)
 
     @property
     def input_bytes(self) -> int:
@@ -202,12 +246,17 @@ class Schedule:
 
     @cached_property
     def issue_slots(self) -> int:
-        """An estimate of the instructions that each warp issues for one subtile."""
-        slots = sum(costs.issue_slots(value.op) * self.registers(value) for value in self.program.values)
-        for value in self.reductions:
+        """An estimate of the instructions that each warp issues for one subtile, as a mean over the segments."""
+        return sum(map(self._issue_slots, range(self.program.segments))) // self.program.segments
+
+    def _issue_slots(self, segment: int) -> int:
+        stores = [store for store in self.program.stores if store.segment == segment]
+        values = in_order(root for store in stores for root in (store.value, *store.index))
+        slots = sum(costs.issue_slots(value.op) * self.registers(value) for value in values)
+        for value in set(values).intersection(self.reductions):
             owners = self.owners(value)
             exchanges = 4 * (owners.lanes.bit_length() - 1) + (2 * owners.warps if owners.warps > 1 else 0)
             slots += self.registers(value) * (owners.registers - 1 + exchanges)
-        for store in self.program.stores:
+        for store in stores:
             slots += self.layouts[store.domain].registers * (1 if store in self.staged_stores else 6)
         return slots

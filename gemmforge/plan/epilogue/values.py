@@ -47,6 +47,7 @@ class Piece(NamedTuple):
 
     number: int = 0
     of: int = 1
+    part: str = ""  # of a value as wide as the product: the weight whose columns are cut
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Value:
     | constant           | its value        |                              |
     | number             | an input's name  |                              |
     | given              | a TensorChunk    |                              |
-    | size               | "m" or "n"       |                              |
+    | size               | a size argument  |                              |
     | batch              |                  |                              |
     | position           | the axis, 0 or 1 |                              |
     | in_bounds          | the axis         | the problem's extent         |
@@ -104,6 +105,7 @@ class OutputStore:
     value: Value
     index: tuple[Value, ...]  # an element whose index is out of range is dropped
     domain: Domain
+    segment: int = 0  # whose tiles store it
 
 
 class Values:

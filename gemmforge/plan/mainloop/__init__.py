@@ -6,17 +6,17 @@ from functools import lru_cache
 
 from ...dtypes import F16, F32, Dtype
 from ...recipe.model import Recipe
-from ..arguments import KernelArgument, index_list, size
+from ..arguments import KernelArgument, index_list, segment_widths
 from ..epilogue.lower import converts_fp8, lower
 from ..plan import Plan
 from .kinds import MMA_TYPES, Kind, choose_mma
-from .operands import OperandTile, access_of
+from .operands import OperandTile, access_of, segments_of
 from .scales import Scales, scales_of
 
 
 @dataclass(frozen=True)
 class Mainloop:
-    """One product, over a work tile's range of K."""
+    """The product, or the sum of several, over a work tile's range of K."""
 
     kind: Kind
     a: OperandTile
@@ -24,6 +24,7 @@ class Mainloop:
     accumulator: Dtype
     rounds_to_f16: bool  # the recipe says `acc: f16`, whichever type the MMA accumulates in
     scale_k: int  # no scale changes within an aligned run of K this long, nor does a promotion come
+    widths: tuple[KernelArgument, ...]  # of b's tensors, one for each segment
 
     @property
     def description(self) -> str:
@@ -60,7 +61,7 @@ class Mainloop:
         if self.a.access.gathered:
             arguments.append(index_list("gather"))
         if self.b.scales and self.b.parts > 1:
-            arguments.append(size("n"))  # to find each part's scales
+            arguments += self.widths  # to find each part's scales
         return arguments
 
 
@@ -83,10 +84,12 @@ def _mainloop(recipe: Recipe, plan: Plan) -> Mainloop:
             mma_dtype=mma_dtype,
             converted=side in mma.converted,
             access=access,
-            scales=scales_of(side, operand, access, parts, converts_fp8(plan.target)),
+            scales=scales_of(recipe, side, access, parts, converts_fp8(plan.target)),
             rows=rows,
             depth=plan.tile_k,
             parts=parts,
+            segments=segments_of(recipe, side),
+            further=tuple(recipe.further(side)),
         )
 
     in_f32 = recipe.acc is F16 and not types.f16_accumulator
@@ -97,6 +100,7 @@ def _mainloop(recipe: Recipe, plan: Plan) -> Mainloop:
         accumulator=F32 if in_f32 else recipe.acc,
         rounds_to_f16=recipe.acc is F16,
         scale_k=math.gcd(mma.scale_k, plan.tile_k),
+        widths=segment_widths(recipe),
     )
 
 

@@ -1,9 +1,11 @@
 """An operand as a mainloop takes it: which part of it a work tile reads, and the tile that one K step copies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import TYPE_CHECKING
 
 from ...dtypes import Dtype
+from ...epilogue.parts import Segment, padded
 from ...errors import Unsupported
 from ...recipe.model import Recipe, Transform
 from ...runtime.launch import View
@@ -58,6 +60,14 @@ def access_of(recipe: Recipe, side: str) -> OperandAccess:
     return access
 
 
+def segments_of(recipe: Recipe, side: str) -> tuple[Segment, ...]:
+    return padded(recipe.segments) if side == "b" and recipe.b.parts else ((side,),)
+
+
+def view_name(name: str, segment: int, term: int = 0) -> str:
+    return name + f"_{segment}" * bool(segment) + f"_term{term + 1}" * bool(term)
+
+
 def first_row_of(side: str) -> TmaCoordinate:
     return TmaCoordinate("m0" if side == "a" else "n0")
 
@@ -77,6 +87,13 @@ class OperandTile:
     rows: int  # along M or N, in each part
     depth: int  # in elements of K
     parts: int  # each is a view of its own, and they lie one after another in a stage
+    segments: tuple[Segment, ...]  # the tensors that the tiles of each are cut from
+    further: tuple[str, ...]  # the tensors of later terms
+
+    @property
+    def chunks(self) -> int:
+        """The parts that one tensor gives."""
+        return self.parts // len(self.segments[0])
 
     @property
     def k_major(self) -> bool:
@@ -134,15 +151,20 @@ class OperandTile:
 
     @property
     def names(self) -> list[str]:
-        """Of each part's view."""
+        """Of each part's view. `view_name` gives those of later segments and terms."""
         return [f"{self.side}{part}" for part in range(self.parts)] if self.parts > 1 else [self.side]
 
     def views(self, widest_stride: int = 0) -> list[View]:
         dim = -4 if self.pretiled else -2 if self.access.stored_k_major else -1
-        return [
-            View(name, self.side, False, VECTOR_BYTES, part, self.parts, dim, self.access.transposed, widest_stride)
-            for part, name in enumerate(self.names)
-        ]
+        like = View("", "", False, VECTOR_BYTES, 0, self.chunks, dim, self.access.transposed, widest_stride)
+        views = []
+        for term, number, part in product(range(1 + len(self.further)), range(len(self.segments)), range(self.parts)):
+            name, tensor = view_name(self.names[part], number, term), self.segments[number][part // self.chunks]
+            view = replace(like, name=name, tensor=tensor, chunk=part % self.chunks)
+            if term:  # it is one tensor, with the columns of every weight
+                view = replace(view, tensor=self.further[term - 1], part=tensor * (tensor != self.side))
+            views.append(view)
+        return views
 
     def pointer_views(self, widest_stride: int = 0) -> list[KernelArgument]:
         rank = self.access.batched + (4 if self.pretiled else 2)

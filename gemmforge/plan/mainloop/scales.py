@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 
 from ...dtypes import BF16, F16, F32, Dtype
-from ...recipe.model import Operand
+from ...epilogue.parts import Segment
+from ...recipe.model import Recipe
 from ...runtime.launch import View
 from ..arguments import KernelArgument, TmaCoordinate, pointer_view
-from .operands import OperandAccess, first_row_of
+from .operands import OperandAccess, first_row_of, segments_of, view_name
 
 
 @dataclass(frozen=True)
 class Scales:
-    """One view serves all of an operand's parts, since a part may start inside a block."""
+    """One view serves all of a tensor's chunks, since a chunk may start inside a block."""
 
     side: str
     dtype: Dtype
@@ -21,6 +22,7 @@ class Scales:
     zero: bool
     access: OperandAccess
     parts: int
+    segments: tuple[Segment, ...]  # as in `OperandTile`
 
     @property
     def first_row(self) -> TmaCoordinate:
@@ -33,7 +35,18 @@ class Scales:
     @property
     def arguments(self) -> list[KernelArgument]:
         item, rank = self.dtype.storage_bytes, 2 + self.access.batched
-        return [pointer_view(View(name, name, False, item), self.storage, item, rank) for name in self.names]
+        views = (
+            View(view_name(view, number), tensor + name.removeprefix(self.side), False, item)
+            for name in self.names
+            for number, tensors in enumerate(self.segments)
+            for view, tensor in zip(self.views(name), tensors, strict=True)
+        )
+        return [pointer_view(view, self.storage, item, rank) for view in views]
+
+    def views(self, name: str) -> list[str]:
+        """One for each of the tensors in a tile."""
+        count = len(self.segments[0])
+        return [f"{name}{at}" for at in range(count)] if count > 1 else [name]
 
 
 @dataclass(frozen=True)
@@ -58,9 +71,11 @@ class ScaleReader:
         return self.scales.parts > 1 and not self.spans_parts and self.scales.block_rows % self.rows == 0
 
 
-def scales_of(side: str, operand: Operand, access: OperandAccess, parts: int, converts_fp8: bool) -> Scales | None:
+def scales_of(recipe: Recipe, side: str, access: OperandAccess, parts: int, converts_fp8: bool) -> Scales | None:
+    operand = recipe.a if side == "a" else recipe.b
     if operand.scale is None:
         return None
     dtype = operand.scale.dtype
     converted = dtype in (F32, BF16, F16) or (dtype.name == "e4m3" and converts_fp8)
-    return Scales(side, dtype, dtype.name if converted else "u8", *operand.scale.block, operand.zero, access, parts)
+    storage = dtype.name if converted else "u8"
+    return Scales(side, dtype, storage, *operand.scale.block, operand.zero, access, parts, segments_of(recipe, side))

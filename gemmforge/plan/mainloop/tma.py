@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from ...targets import Backend
 from ..arguments import SWIZZLE_BYTES, KernelArgument, TmaCoordinate, tensor_map, windowed_map
 from ..shared_memory import Barriers, SharedRegion, SharedTiles
-from .operands import OperandTile
+from .operands import OperandTile, view_name
 from .pretiled import TILE_BYTES, TILE_ROWS
 
 GATHER_THREADS = 128
@@ -192,10 +192,11 @@ class TmaLoad:
             sharers, rows = "cluster_n" if self.side == "a" else "cluster_m", "tile" if self.narrows else "fixed"
             maps = [_with_map(argument, box_rows=rows, shared_by=sharers) for argument in maps]
         if self.method == "tma_strips":
-            view, strip = replace(tile.views()[0], name=f"{self.side}_strips"), (*ones, self.strip_rows or 8, box[1])
-            strips = tensor_map(view, tile.storage, tile.item_bytes, strip, strip, backend)
-            last = "last m" if self.side == "a" else "last n"
-            maps.append(strips if self.strip_rows else _with_map(strips, box_rows=last, l2_promotion=256))
+            strip, last = (*ones, self.strip_rows or 8, box[1]), "last m" if self.side == "a" else "last n"
+            for term, whole in enumerate(tile.views()):  # such an operand has one part
+                view = replace(whole, name=view_name(f"{self.side}_strips", 0, term))
+                strips = tensor_map(view, tile.storage, tile.item_bytes, strip, strip, backend)
+                maps.append(strips if self.strip_rows else _with_map(strips, box_rows=last, l2_promotion=256))
         return maps
 
     def region(self, stages: int) -> SharedRegion:

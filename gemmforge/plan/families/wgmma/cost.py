@@ -68,7 +68,7 @@ def _cost_in_16_bits(use: SharedUse, params: WgmmaParams) -> Cost:
     row_bytes = a.bytes / plan.tile_m
     missing_row = -row_bytes / _BYTES_LOADED if params.a.method == "tma_strips" else _OUTSIDE_ROW * row_bytes / 128
 
-    moved = sum(tile.bytes for tile in (*schedule.outputs, *schedule.inputs))
+    moved = schedule.staged_bytes
     subtile = schedule.issue_slots * plan.warps / _WARP_INSTRUCTIONS + moved / _BYTES_STORED
     epilogue = 300 + plan.subtiles(b.parts) * subtile
     load = (a.bytes + b.bytes) / _BYTES_LOADED + _STAGE

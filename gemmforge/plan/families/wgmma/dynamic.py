@@ -22,11 +22,12 @@ LEAST_STEP = 16  # of a width, which stmatrix needs
 
 
 def is_plain(recipe: Recipe) -> bool:
-    """Dense or batched, with 16-bit operands as they are, an f32 accumulator, and rows that stay in place."""
+    """Dense or batched, with two 16-bit operands as they are, an f32 accumulator, and rows that stay in place."""
     operands = all(
         each.dtype.bits == 16 and not each.scale and each.transform == "none" for each in (recipe.a, recipe.b)
     )
-    return operands and recipe.acc is F32 and not (problem_of(recipe).reads_offsets or recipe.gather or recipe.scatter)
+    routed = problem_of(recipe).reads_offsets or recipe.gather or recipe.scatter
+    return operands and recipe.acc is F32 and not (routed or recipe.b.parts or recipe.terms > 1)
 
 
 def dynamic_rules(recipe: Recipe, plan: Plan, mainloop: Mainloop) -> dict[str, bool]:
@@ -34,7 +35,7 @@ def dynamic_rules(recipe: Recipe, plan: Plan, mainloop: Mainloop) -> dict[str, b
         return {}
     narrowed = _narrowed_operand(plan, mainloop)
     return {
-        "a dynamic tile needs a dense or batched product of plain 16-bit operands": is_plain(recipe),
+        "a dynamic tile needs a dense or batched product of two plain 16-bit operands": is_plain(recipe),
         "the chunks of a split need a tile of fixed width": narrowed.parts == 1,
         "its tile is no whole number of TMA boxes": all(tile.rows % _box_unit(tile) == 0 for tile in mainloop.operands),
         "a launch chooses a dynamic tile's cluster": plan.cluster == 1,

@@ -57,7 +57,7 @@ def _of_tile(use: SharedUse, params: WgmmaParams, tile_m: int, tile_n: int, stag
         return (rates.outside_row if load.tile.k_major else rates.outside_col) * plan.tile_k / 64
 
     elements = plan.subtile_rows * plan.subtile_n * schedule.program.parts  # of one subtile
-    staged, direct = sum(tile.bytes for tile in (*schedule.outputs, *schedule.inputs)), schedule.direct_bytes
+    staged, direct = schedule.staged_bytes, schedule.direct_bytes
     exchanges = sum(schedule.owners(value).warps > 1 for value in schedule.reductions)
     subtile = schedule.issue_slots * plan.warps / rates.warp_instructions + rates.subtile + exchanges * rates.exchange
     subtile += staged / rates.staged_bytes + direct / rates.direct_bytes

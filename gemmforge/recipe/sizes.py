@@ -1,0 +1,95 @@
+"""The sizes that a recipe is tuned and timed on, and how N divides among the weights in `parts`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..epilogue.ir import Part
+from ..epilogue.rules import broken_rule, width_step
+from ..runtime.integers import ceil_div, round_up
+from .model import Recipe, Size
+from .spellings import BrokenRule, Complaint
+
+_DEFAULT_SHAPES = {
+    "dense": (Size(4096, 4096, 4096), Size(512, 4096, 4096), Size(16, 4096, 4096)),
+    "batched": (Size(2048, 2048, 2048, 16),),
+    "ragged_m": (Size(8192, 2048, 2048, 8),),
+    "ragged_k": (Size(2048, 2048, 8192, 8),),
+}
+_DEFAULT_RANK = 16  # the K of a further term
+_DEFAULT_STEP = 128  # of a part's width, which then suits every vector, small tile and block of scales
+
+
+def with_shapes(recipe: Recipe, sizes: Sequence[Size]) -> Recipe:
+    """The recipe with these sizes to tune on, once they are checked, or with default ones if there are none."""
+    checked = []
+    for index, size in enumerate(sizes):
+        try:
+            checked.append(checked_size(recipe, size))
+        except BrokenRule as broken:
+            raise BrokenRule(("shapes", index, *broken.path), broken.problem, broken.hint) from None
+    step = width_step(recipe.program.multiples)
+    defaults = [replace(size, n=round_up(size.n, step)) for size in _DEFAULT_SHAPES[recipe.problem]]
+    defaults = [completed(recipe, size, max(step, _DEFAULT_STEP // step * step)) for size in defaults]
+    return replace(recipe, shapes=tuple(dict.fromkeys(checked or defaults)))
+
+
+def checked_size(recipe: Recipe, size: Size) -> Size:
+    """With the width of each part. Raises BrokenRule, at the size's own key."""
+    if recipe.problem == "dense" and size.e > 1:
+        raise BrokenRule(("e",), "a dense problem has no e", "Remove it, or set `problem`.")
+    if size.further and len(size.further) + 1 != recipe.terms:
+        problem = f"k lists {len(size.further) + 1} lengths, but `terms` is {recipe.terms}"
+        raise BrokenRule(("k",), problem, "Give one for each term.")
+    try:
+        size = _with_checked_widths(recipe, size)
+    except Complaint as complaint:
+        raise BrokenRule(("n",), complaint.problem, complaint.hint) from None
+    for rows, operand, lengths in (("m", recipe.a, [size.m]), ("n", recipe.b, size.widths or [size.n])):
+        tile = [*((rows, length, 16) for length in lengths), ("k", size.k, 256 // operand.dtype.bits)]
+        for key, value, length in tile if operand.transform != "none" else ():
+            if value % length:
+                problem = f"{key} cannot be {value}: a pre-tiled operand needs a multiple of {length}"
+                raise BrokenRule((key,), problem, f"Use {round_up(value, length)}.")
+    return size
+
+
+def completed(recipe: Recipe, size: Size, step: int = 1, shares: Sequence[int] = ()) -> Size:
+    """Gives further terms their K, and divides N among the parts in multiples of `step`, which may make it larger.
+
+    `shares` default to the proportions of the recipe's first size. Parts that meet come out equally wide.
+    """
+    parts, further = (
+        recipe.b.parts,
+        recipe.shapes[0].further if recipe.shapes else (_DEFAULT_RANK,) * (recipe.terms - 1),
+    )
+    size = replace(size, further=size.further or further)
+    if size.widths or not parts:
+        return size
+    share = dict(zip(parts, shares or (recipe.shapes[0].widths if recipe.shapes else [1] * len(parts)), strict=False))
+    share |= {name: share[segment[0]] for segment in recipe.segments for name in segment}
+    widths = tuple(round_up(ceil_div(size.n * each, sum(share.values())), step) for each in share.values())
+    return replace(size, n=sum(widths), widths=widths)
+
+
+def first_column(recipe: Recipe, size: Size, node: Part) -> int:
+    """Of a part, in the value that it is taken from."""
+    assert node.shape.cols
+    return node.shape.cols.count(sum(size.widths[: recipe.b.parts.index(node.shape.cols.part)]))
+
+
+def _with_checked_widths(recipe: Recipe, size: Size) -> Size:
+    parts, multiples = recipe.b.parts, recipe.program.multiples
+    listed = f"List the widths, as in n: [{', '.join(['1024'] * len(parts))}]." if parts else "Write one number."
+    if size.widths and len(size.widths) != len(parts):
+        raise Complaint(f"n lists {len(size.widths)} widths, but b has {len(parts) or 'no'} parts", listed)
+    if (divided := completed(recipe, size)).n != size.n:
+        raise Complaint(f"n cannot be {size.n}: it does not divide among {', '.join(parts)}", listed)
+    widths = recipe.widths(divided)
+    for first, *others in recipe.segments:
+        if unequal := [name for name in others if widths[name] != widths[first]]:
+            raise Complaint(f"{first} and {unequal[0]} meet in the epilogue", "Make them equally wide.")
+    for part, width in widths.items():
+        if rule := broken_rule(multiples, width, part):
+            problem = f"{part or 'n'} cannot be {width}: {rule.reason}"
+            raise Complaint(problem, f"Use {round_up(width, width_step(multiples))}.")
+    return divided
