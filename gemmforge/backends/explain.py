@@ -16,6 +16,11 @@ def explain(recipe: Recipe, plan: Plan) -> dict[str, list[str]]:
         "plan": _plan(spec),
         "loads": [_load(spec, value) for value in schedule.program.values if value.op == "read"],
         "reductions": [_reduction(spec, value) for value in schedule.reductions],
+        "further launches": [
+            f"launch {job.phase + 1} makes [{job.length if job.length.axis else ''}]: "
+            + ", ".join(store.tensor.name for store in job.stores)
+            for job in schedule.program.finish.jobs
+        ],
         "stores": [
             *(
                 f"{_label(tile.tensor)}: through shared memory, by {'rows' if tile.tensor.row_list else engine}"
@@ -34,7 +39,8 @@ def _shape(recipe: Recipe, name: str, dtype: str) -> str:
     shape = recipe.program.results[name].shape
     sides = []
     for whole, extent in (("M", shape.rows), ("N", shape.cols)):
-        assert extent
+        if extent is None:
+            continue
         size = extent.part or whole
         side = (
             size

@@ -61,7 +61,7 @@ def _picked(index: str, choices: Sequence[str]) -> str:
 
 def preload(spec: KernelSpec[FamilyParams], reserved: Set[str]) -> Body:
     """Issues the loads that go ahead of their subtile. They stay unconverted, so that nothing waits for them yet."""
-    printer = _EpiloguePrinter(spec, reserved)
+    printer = EpiloguePrinter(spec, reserved)
     reads = spec.schedule.preloads
     printer.define([index for read in reads for index in read.args])
     return Body(printer.lines, [printer.load(read) for read in reads])
@@ -70,7 +70,7 @@ def preload(spec: KernelSpec[FamilyParams], reserved: Set[str]) -> Body:
 def epilogue(spec: KernelSpec[FamilyParams], reserved: Set[str], segment: int) -> Body:
     """Computes one subtile and does its direct stores. Returns the values that are stored through shared memory."""
     schedule = spec.schedule
-    printer = _EpiloguePrinter(spec, reserved)
+    printer = EpiloguePrinter(spec, reserved)
     printer.unpack("preloaded", schedule.preloads)
     printer.unpack("staged", list(schedule.staged_reads))
     stores = [store for store in schedule.program.stores if store.segment == segment]
@@ -81,17 +81,18 @@ def epilogue(spec: KernelSpec[FamilyParams], reserved: Set[str], segment: int) -
     return Body(printer.lines, [printer.text[store.value] for store in stores if store in schedule.staged_stores])
 
 
-class _EpiloguePrinter:
+class EpiloguePrinter:
     def __init__(self, spec: KernelSpec[FamilyParams], reserved: Set[str]) -> None:
         self.schedule = spec.schedule
         self.arguments = spec.epilogue
+        self.names = spec.schedule.program.names
         self.lines: list[str] = []
         self.text: dict[Value, str] = {}
         self.given: dict[Value, str] = {}
         self._compound: set[Value] = set()
         self._taken = {*reserved, *_LOCALS, *dir(builtins), *keyword.kwlist}
         # Templates print some of these functions in loops, where `reserved` cannot see their names.
-        self._taken |= {function_name(value.op) for value in self.schedule.program.values}
+        self._taken |= {function_name(value.op) for value in self.schedule.program.all_values}
         self._taken |= {self.arguments.destination_by(rows) for rows in self.arguments.row_lists}
         self._numbers: Counter[str] = Counter()
 
@@ -107,12 +108,12 @@ class _EpiloguePrinter:
         order = in_order(roots)
         live, uses = set(roots), Counter(roots)
         for value in reversed(order):
-            if value in live and value not in self.given:
+            if value in live and value not in self.given and value not in self.text:
                 live.update(value.args)
                 uses.update(value.args)
-        for value in (value for value in order if value in live):
+        for value in [value for value in order if value in live and value not in self.text]:
             text = self._expression(value)
-            wanted = self.schedule.program.names.get(value)
+            wanted = self.names.get(value)
             simple = value.is_constant or re.fullmatch(r"[\w.]+(\[\d+\])?", text)
             if (wanted and not value.is_constant and text != wanted) or (
                 not simple and (uses[value] > 1 or len(text) > _LONGEST_INLINE)

@@ -16,6 +16,7 @@ from ..recipe.model import Recipe
 from ..runtime.launch import Launch, Parameter
 from ..targets import Backend
 from . import cutedsl, gluon, printer
+from .finish import job_body
 from .prune import prune
 from .spellings import RESERVED_NAMES, TEMPLATE_GLOBALS
 from .summary import summary
@@ -59,6 +60,7 @@ def render(recipe: Recipe, plan: Plan) -> Source:
             program=spec.schedule.program,
             sized=_sized(spec),
             summary=summary(spec, _WIDTH - len("# ")),
+            finish_jobs=[(job, job_body(spec, reserved, job)) for job in spec.schedule.program.finish.jobs],
             preload=printer.preload(spec, reserved),
             epilogues=[printer.epilogue(spec, reserved, segment.number) for segment in spec.schedule.segments],
         )

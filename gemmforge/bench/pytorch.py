@@ -114,6 +114,9 @@ class _BaselinePrinter:
                 if self._length(node.args[0], group.axis) % group.size:
                     return f"reduce_partial({value}, {op!r}, {dim}, {group.size})"
                 return f"{value}.unflatten({dim}, (-1, {group.size})).{op}({dim})"
+            case ir.Total(op=op, axis=axis):
+                value = self._whole(node.args[0]) + ".float()" * (node.args[0].kind == "float")
+                return f"{value}.{op}({_DIMS[axis]}, keepdim=True)"
             case ir.Broadcast(axis=axis, times=times):
                 repeated = f"{self._whole(node.args[0])}.repeat_interleave({times}, {_DIMS[axis]})"
                 return f"{repeated}.narrow({_DIMS[axis]}, 0, {self._length(node, axis)})"
@@ -185,6 +188,7 @@ class _BaselinePrinter:
         node = self.recipe.program.results[output.name]
         value = _narrowed(self._whole(node), node, output.dtype)
         value = f"pack_nibbles({value})" if output.dtype.bits == 4 else value
+        value += "".join(f".squeeze({_DIMS[axis]})" for axis in _DIMS if not node.shape.along(axis))
         return f"{value}.mT.contiguous().mT" if output.column_major else f"{value}.contiguous()"
 
 

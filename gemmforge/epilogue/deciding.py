@@ -6,7 +6,7 @@ Kernels take the trouble to get those right, and the reference rounds them to f3
 from collections.abc import Iterable
 
 from ..dtypes import E8M0, Dtype
-from .ir import Cast, Node, Pointwise, in_order
+from .ir import Cast, Node, Pointwise, Total, in_order
 from .ops import POINTWISE
 
 
@@ -27,4 +27,6 @@ def _has_steps(dtype: Dtype) -> bool:
 def _decides(node: Node) -> bool:
     if isinstance(node, Pointwise):
         return POINTWISE[node.op].rule == "compare" or POINTWISE[node.op].keeps_integers
+    if isinstance(node, Total):
+        return node.op in ("argmax", "argmin")
     return isinstance(node, Cast) and _has_steps(node.dtype)

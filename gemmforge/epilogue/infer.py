@@ -29,6 +29,7 @@ from .ir import (
     Reduce,
     Shape,
     Split,
+    Total,
 )
 from .ops import POINTWISE, REDUCTIONS
 from .shapes import MAX_GROUP, MAX_SCALE, broadcasts_over, describe, describe_extent, finest, with_extent
@@ -52,6 +53,7 @@ class Builder:
         self.position = position
         self.has_power = False  # whether any `**` has an exponent that is no literal
         self._groups = groups
+        self._after_totals: set[Node] = set()
         self._nodes: dict[object, Node] = {}
 
     def refuse(self, problem: str, hint: str) -> RecipeError:
@@ -150,7 +152,7 @@ class Builder:
         return self._node(Cast, dtype.kind, value.shape, [value], dtype=dtype)
 
     def output(self, name: str, value: Node, dtype: Dtype) -> Node:
-        if value.shape.rows is None or value.shape.cols is None:
+        if (value.shape.rows is None or value.shape.cols is None) and value not in self._after_totals:
             raise self.refuse(
                 f"the output {quote(name)} is {self.describe(value)}, but an output needs both axes",
                 "Combine it with a value that varies along m and n, such as acc.",
@@ -166,12 +168,22 @@ class Builder:
     def reduce(self, op: str, value: Node, group: Group) -> Node:
         extent = self._extent(value, group.axis, op)
         value = self.convert(value, "float" if REDUCTIONS[op].rule == "float" else "int")
+        if group.whole:
+            return self.total(op, value, group.axis)
         shape = self._resized(value.shape, group.axis, extent.scale, extent.group * group.size)
         return self._node(Reduce, value.kind, shape, [value], op=op, group=replace(group, chunked=False, run=1))
+
+    def total(self, op: str, value: Node, axis: Axis) -> Node:
+        self._extent(value, axis, op)
+        value = self.convert(value, "float" if op in REDUCTIONS and REDUCTIONS[op].rule == "float" else "int")
+        kind = value.kind if op in REDUCTIONS else "int"
+        return self._node(Total, kind, with_extent(value.shape, axis, None), [value], op=op, axis=axis)
 
     def position_of(self, extreme: str, value: Node, group: Group) -> Node:
         """argmax or argmin, from `amax` or `amin`. The first of equal values wins, and the first NaN over all."""
         self._extent(value, group.axis, f"arg{extreme[1:]}")
+        if group.whole:
+            return self.total(f"arg{extreme[1:]}", value, group.axis)
         wins = self.apply("eq", value, self.reduce(extreme, value, group))
         if value.kind == "float":
             wins = self.apply("either", wins, self.apply("ne", value, value))
@@ -201,7 +213,15 @@ class Builder:
         # Groups that differ only in name are the same group.
         details = [replace(value, name="") if isinstance(value, Group) else value for value in fields.values()]
         node = cls(kind=kind, shape=shape, position=self.position, args=tuple(args), **fields)
-        return self._nodes.setdefault((cls, shape, *args, *details), node)
+        node = self._nodes.setdefault((cls, shape, *args, *details), node)
+        if cls is Total or not self._after_totals.isdisjoint(args):
+            if shape.rows and shape.cols:
+                raise self.refuse(
+                    "a reduction over a whole row or column cannot be fed back to a value with both axes",
+                    "It is known only once every tile is done. Store it, and pass it to the next recipe as an input.",
+                )
+            self._after_totals.add(node)
+        return node
 
     def _pointwise(self, op: str, kind: Kind, args: Sequence[Node]) -> Node:
         values = [arg.value for arg in args if isinstance(arg, Constant)]

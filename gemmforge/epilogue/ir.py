@@ -41,6 +41,7 @@ class Shape:
 
 
 FULL = Shape(Extent(), Extent())
+ALL = 0  # the size of a group that covers its whole axis
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class Group:
     size: int
     chunked: bool = False  # over the whole width
     run: int = 1  # otherwise, members take turns at this many columns: more than 1 under `within`
+
+    @property
+    def whole(self) -> bool:
+        return self.size == ALL
 
 
 @dataclass(frozen=True)
@@ -130,6 +135,14 @@ class Reduce(Node):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Total(Node):
+    """A reduction over a whole axis, which its shape then lacks. No value with both axes depends on one."""
+
+    op: str  # one of `ops.REDUCTIONS`, argmax or argmin
+    axis: Axis
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Broadcast(Node):
     """Repeats each element `times` along `axis`, and cuts the result to this node's extent."""
 
@@ -166,7 +179,7 @@ class Multiple:
 
 @dataclass(frozen=True)
 class Program:
-    results: Mapping[str, Node]  # by output, in written order; each has both axes
+    results: Mapping[str, Node]  # by output, in written order; each has both axes, or follows a total
     names: Mapping[Node, str]  # the user's name for a value, where it has one
     multiples: tuple[Multiple, ...] = ()
 

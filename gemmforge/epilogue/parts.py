@@ -7,6 +7,7 @@ one segment after another.
 from collections.abc import Mapping, Sequence
 
 from .ir import Node, in_order
+from .totals import tile_values
 
 Segment = tuple[str, ...]
 
@@ -15,7 +16,7 @@ def find_segments(results: Mapping[str, Node], parts: Sequence[str]) -> tuple[Se
     """In the order of `parts`, without the weights that no output needs."""
     if not parts:
         return ()
-    whole = any(not part_of(result) for result in results.values())
+    whole = any(not part_of(result) for result in tile_values(results).values())
     together = {name: {name} for name in parts if whole}
     for node in in_order(results.values()):
         if names := {name for each in (node, *node.args) if (name := part_of(each))}:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from ..errors import RecipeError
 from .infer import Builder
-from .ir import Broadcast, Constant, Join, Node, Part, Pointwise, Reduce, Split, in_order
+from .ir import Broadcast, Constant, Join, Node, Part, Pointwise, Reduce, Split, Total, in_order
 from .ops import POINTWISE, REDUCTIONS
 from .ops.bits import wrap
 
@@ -73,6 +73,9 @@ class WholePowers:
             case Reduce() if REDUCTIONS[node.op].rule == "number":
                 value = build.reduce(node.op, values[0], node.group)
                 conditions = [valid and build.reduce("amin", valid, node.group) for valid in conditions]
+            case Total() if node.op in REDUCTIONS and REDUCTIONS[node.op].rule == "number":
+                value = build.total(node.op, values[0], node.axis)
+                conditions = [valid and build.total("amin", valid, node.axis) for valid in conditions]
             case Broadcast() | Split() | Join() | Part():
                 value = replace(node, kind="int", args=tuple(values))
                 moved = tuple(valid or build.constant(1) for valid in conditions)

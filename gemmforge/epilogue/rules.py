@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from ..errors import Position, RecipeError, quote
 from .chunks import find_chunks
-from .ir import Acc, Broadcast, Coordinate, Extent, Group, Join, Multiple, Node, Read, Reduce, Split, in_order
+from .ir import Acc, Broadcast, Coordinate, Extent, Group, Join, Multiple, Node, Read, Reduce, Split, Total, in_order
 from .parts import part_of
 from .shapes import describe_extent
+from .totals import tile_values
 
 
 def check_split_group(function: str, group: Group, position: Position) -> None:
@@ -16,7 +17,8 @@ def check_split_group(function: str, group: Group, position: Position) -> None:
     if group.axis != "n" or group.size not in (2, 4):
         raise RecipeError(
             position,
-            f"{function} takes a group of 2 or 4 along n, but {quote(group.name)} is {group.size} along {group.axis}",
+            f"{function} takes a group of 2 or 4 along n, "
+            f"but {quote(group.name)} is {group.size or 'all'} along {group.axis}",
             "Declare one such as pair: {axis: n, size: 2}.",
         )
 
@@ -33,7 +35,7 @@ def check_chunked_splits(nodes: Sequence[Node], parts: Sequence[str]) -> None:
     whole: set[Node] = set()  # depend on acc by a path with no chunked split
     split = None
     for node in nodes:
-        if isinstance(node, Acc) or not whole.isdisjoint(node.args):
+        if isinstance(node, Acc) or not (isinstance(node, Total) or whole.isdisjoint(node.args)):
             if isinstance(node, Split) and node.group.chunked:
                 split = split or node
             else:
@@ -115,14 +117,14 @@ def _rules_of_widths(nodes: Sequence[Node]) -> list[Multiple]:
 
 def _rules_of_chunks(results: Mapping[str, Node], packed: Collection[str]) -> Iterator[Multiple]:
     """A value's chunks must be equally wide, and no group or packed byte may straddle two of them."""
-    for name, cuts in find_chunks(results).items():
+    for name, cuts in find_chunks(values := tile_values(results)).items():
         for node, used in cuts.items():
             cols, of = node.shape.cols, max(used)
             if cols is None or of == 1:
                 continue
             why = f"a chunked group cuts {describe_extent(cols, 'n')} columns into {of} chunks"
             yield Multiple(cols, of, why)
-            units = {2: f"whole bytes of {name}"} if node is results[name] and name in packed else {}
+            units = {2: f"whole bytes of {name}"} if node is values[name] and name in packed else {}
             if isinstance(node, Reduce) and node.group.axis == "n":
                 units[1] = f"whole groups of {node.group.size}"
             elif isinstance(node, Broadcast) and node.axis == "n":

@@ -27,7 +27,7 @@ def describe(shape: Shape, groups: Sequence[Group] = ()) -> str:
     return f"[{', '.join(describe_extent(extent, axis, groups) for axis in axes if (extent := shape.along(axis)))}]"
 
 
-def with_extent(shape: Shape, axis: Axis, extent: Extent) -> Shape:
+def with_extent(shape: Shape, axis: Axis, extent: Extent | None) -> Shape:
     return Shape(extent, shape.cols) if axis == "m" else Shape(shape.rows, extent)
 
 

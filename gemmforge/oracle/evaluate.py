@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
-from ..dtypes import Dtype
+from ..dtypes import Dtype, Kind
 from ..epilogue import ir
 from ..epilogue.fold import to_f32
+from ..epilogue.totals import is_full, totals_of_tiles
+from ..recipe.model import Output
 from ..recipe.sizes import first_column
 from . import maths
 from .formats import round_to
@@ -77,23 +79,73 @@ class Float64(Arithmetic[Tensor]):
         return x.float().double()
 
 
-def evaluate(call: ReferenceCall, part: ProductPart, acc: Value, arithmetic: Arithmetic[Value]) -> dict[str, Value]:
-    """Each output's value in this part, rounded to its dtype."""
+def evaluate_product(
+    call: ReferenceCall,
+    product: ProductPart,
+    accumulator: Callable[[ProductPart], Value],
+    arithmetic: Arithmetic[Value],
+) -> Iterator[tuple[Output, ProductPart, Value]]:
+    """Each output's value, rounded to its dtype: part by part, or once for the product if it follows a total."""
     results = call.recipe.program.results
-    nodes = ir.in_order(results.values())
-    uses = Counter([*results.values(), *(arg for node in nodes for arg in node.args)])
+    full = [output for output in call.recipe.outputs if is_full(results[output.name])]
+    totals: dict[ir.Node, list[Value]] = {total: [] for total in totals_of_tiles(results)}
+    for part in call.parts(product):
+        values = evaluate(call, part, [*(results[each.name] for each in full), *totals], accumulator(part), arithmetic)
+        for output in full:
+            yield output, part, arithmetic.cast(values[results[output.name]], output.dtype)
+        for total, pieces in totals.items():
+            pieces.append(values[total])
+    known = {total: arithmetic.move(lambda *rows: torch.cat(rows), *pieces) for total, pieces in totals.items()}
+    rest = [output for output in call.recipe.outputs if output not in full]
+    values = evaluate(call, product, [results[output.name] for output in rest], None, arithmetic, known)
+    for output in rest:
+        yield output, product, arithmetic.cast(values[results[output.name]], output.dtype)
+
+
+def evaluate(
+    call: ReferenceCall,
+    part: ProductPart,
+    roots: Sequence[ir.Node],
+    acc: Value | None,
+    arithmetic: Arithmetic[Value],
+    known: Mapping[ir.Node, Value] = {},
+) -> dict[ir.Node, Value]:
+    """With `known` totals, the values that have both axes are left out."""
+    nodes = [node for node in ir.in_order(roots) if node not in known and not (known and is_full(node))]
+    uses = Counter([*roots, *(arg for node in nodes for arg in node.args)])
     deciding = call.recipe.deciding_values()
-    values: dict[ir.Node, Value] = {}
+    values = dict(known)
     for node in nodes:
         args = [values[arg] for arg in node.args]
-        values[node] = acc if isinstance(node, ir.Acc) else _node(node, args, call, part, arithmetic)
+        is_acc = isinstance(node, ir.Acc)
+        values[node] = acc if is_acc and acc is not None else _node(node, args, call, part, arithmetic)
         if node in deciding:
             values[node] = arithmetic.deciding(node, values[node], args)
         for arg in node.args:
             uses[arg] -= 1
             if not uses[arg]:
                 del values[arg]
-    return {output.name: arithmetic.cast(values[results[output.name]], output.dtype) for output in call.recipe.outputs}
+    return values
+
+
+def _total(
+    op: str, x: Value, shape: tuple[int, int], kind: Kind, arithmetic: Arithmetic[Value], device: torch.device
+) -> Value:
+    """Along the last dimension."""
+    rows, length = shape
+    if not length:
+        empty = torch.zeros(rows, 0, dtype=KIND_TYPES[kind], device=device)
+        return arithmetic.given(maths.total_of_nothing(op, empty))
+    if op not in ("argmax", "argmin"):
+        return arithmetic.reduce(op, x, length)
+    wins = arithmetic.pointwise("eq", x, arithmetic.reduce(f"a{op[3:]}", x, length))
+    if kind == "float":
+        wins = arithmetic.pointwise("either", wins, arithmetic.pointwise("ne", x, x))
+    places = torch.arange(length, device=device).expand(shape)
+    candidates = arithmetic.pointwise(
+        "where", wins, *map(arithmetic.given, (places, torch.full_like(places, length - 1)))
+    )
+    return arithmetic.reduce("amin", candidates, length)
 
 
 def _node(
@@ -120,14 +172,20 @@ def _node(
             return arithmetic.cast(args[0], node.dtype)
         case ir.Join():
             width = cols // node.group.size
-            run = width if node.group.chunked else node.group.run
+            run = (width or 1) if node.group.chunked else node.group.run
             members = (arithmetic.move(lambda x: x.expand(rows, width), arg) for arg in args)
             return arithmetic.move(
-                lambda *xs: torch.cat([x.unflatten(1, (-1, run)) for x in xs], 2).flatten(1), *members
+                lambda *xs: torch.cat([x.unflatten(1, (width // run, run)) for x in xs], 2).flatten(1), *members
             )
 
     whole = arithmetic.move(lambda x: x.expand(call.counts(node.args[0].shape, part)), args[0])
     match node:
+        case ir.Total():
+            turn = torch.t if node.axis == "m" else torch.clone
+            height, width = call.counts(node.args[0].shape, part)
+            shape = (width, height) if node.axis == "m" else (height, width)
+            total = _total(node.op, arithmetic.move(turn, whole), shape, node.args[0].kind, arithmetic, call.device)
+            return arithmetic.move(turn, total)
         case ir.Reduce() if node.group.axis == "n":
             return arithmetic.reduce(node.op, whole, node.group.size)
         case ir.Reduce():
@@ -141,6 +199,8 @@ def _node(
             first = first_column(call.recipe, call.size, node)
             return arithmetic.move(lambda x: x[:, first : first + cols], whole)
         case ir.Split():
-            shape = (-1, node.group.size, cols if node.group.chunked else node.group.run)
-            return arithmetic.move(lambda x: x.unflatten(1, shape)[:, :, node.member].flatten(1), whole)
+            run = (cols or 1) if node.group.chunked else node.group.run
+            return arithmetic.move(
+                lambda x: x.unflatten(1, (cols // run, node.group.size, run))[:, :, node.member].flatten(1), whole
+            )
     raise NotImplementedError(f"no meaning is defined for {type(node).__name__}")

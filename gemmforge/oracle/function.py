@@ -1,6 +1,7 @@
 """The reference as a function with a wheel's signature."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,9 +11,9 @@ from ..recipe.model import Output, Recipe
 from ..recipe.signature import signature_of
 from ..runtime.bits import bits_of, can_read
 from ..runtime.overlap import check_memory, check_overlap
-from .evaluate import Float64, evaluate
+from .evaluate import Float64, evaluate_product
 from .formats import encode
-from .problem import KIND_TYPES, ReferenceCall
+from .problem import KIND_TYPES, ProductPart, ReferenceCall
 
 
 def reference_function(recipe: Recipe) -> Callable[..., Any]:
@@ -55,12 +56,14 @@ def _outputs(call: ReferenceCall) -> dict[str, Tensor]:
         for output in call.recipe.outputs
     }
     for product in call.products:
-        b = call.b(product)
-        for part in call.parts(product):
-            acc = (call.a(part) @ b.T).to(KIND_TYPES[call.recipe.acc.kind])
-            for name, value in evaluate(call, part, acc, Float64()).items():
-                outputs[name][call.place(results[name].shape, part)] = value
+        accumulator = partial(_accumulator, call, call.b(product))
+        for output, part, value in evaluate_product(call, product, accumulator, Float64()):
+            outputs[output.name][call.place(results[output.name].shape, part)] = value
     return outputs
+
+
+def _accumulator(call: ReferenceCall, b: Tensor, part: ProductPart) -> Tensor:
+    return (call.a(part) @ b.T).to(KIND_TYPES[call.recipe.acc.kind])
 
 
 def _store(result: Tensor, stored: Tensor, call: ReferenceCall, output: Output) -> None:
@@ -69,5 +72,6 @@ def _store(result: Tensor, stored: Tensor, call: ReferenceCall, output: Output) 
         result.copy_(stored.reshape(result.shape))
         return
     stacked = result if call.stacks_outputs else result[None]
+    stacked = stacked if stacked.dim() == 3 else stacked[..., None]
     experts, rows = ((destinations >= 0) & (destinations < stacked.shape[1])).nonzero(as_tuple=True)
     stacked[experts, destinations[experts, rows]] = stored[experts, rows]

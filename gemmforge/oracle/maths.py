@@ -70,7 +70,7 @@ def in_groups(x: Tensor, size: int, padding: float) -> Tensor:
     missing = -x.shape[-1] % size
     if missing:  # `pad` takes its value as a float, which cannot hold the extreme integers
         x = torch.cat((x, x.new_full((*x.shape[:-1], missing), padding)), dim=-1)
-    return x.unflatten(-1, (-1, size))
+    return x.unflatten(-1, (x.shape[-1] // size, size))
 
 
 def group_lengths(x: Tensor, size: int) -> Tensor:
@@ -83,6 +83,18 @@ def reduce(op: str, x: Tensor, size: int) -> Tensor:
     """Over groups along the last dimension."""
     if op == "mean":
         return reduce("sum", x, size) / group_lengths(x, size)
-    lowest, highest = (-math.inf, math.inf) if x.is_floating_point() else (-(2**63), 2**63 - 1)
-    neutral = {"sum": 0, "prod": 1, "amax": lowest, "amin": highest, "logsumexp": lowest}[op]
-    return getattr(torch, op)(in_groups(x, size, neutral), dim=-1)
+    return getattr(torch, op)(in_groups(x, size, _neutral(op, x)), dim=-1)
+
+
+def total_of_nothing(op: str, empty: Tensor) -> Tensor:
+    """Of [..., 0], as [..., 1]: the reduction's identity. A mean is NaN, and a position the largest integer."""
+    if op in ("argmax", "argmin"):
+        op, empty = "amin", empty.long()
+    if op == "mean":
+        return total_of_nothing("sum", empty) / 0
+    return getattr(torch, op)(empty.new_full((*empty.shape[:-1], 1), _neutral(op, empty)), dim=-1, keepdim=True)
+
+
+def _neutral(op: str, like: Tensor) -> float:
+    lowest, highest = (-math.inf, math.inf) if like.is_floating_point() else (-(2**63), 2**63 - 1)
+    return {"sum": 0, "prod": 1, "amax": lowest, "amin": highest, "logsumexp": lowest}[op]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..epilogue.fold import to_f32
 from ..epilogue.ir import FULL, Extent, Input, Shape, in_order
+from ..epilogue.totals import totals_of_tiles
 from ..recipe.model import Output, Recipe, Size
 from .formats import decode
 from .operands import EncodedMatrix, Side, read_matrix
@@ -68,7 +69,7 @@ class ReferenceCall:
 
     def place(self, shape: Shape, part: ProductPart) -> tuple[int, slice]:
         """The index of a part in a tensor of `output_shape`."""
-        return part.expert if self.stacks_outputs else 0, part.rows_of(shape.rows or Extent())
+        return part.expert if self.stacks_outputs else 0, part.rows_of(shape.rows) if shape.rows else slice(None)
 
     @cached_property
     def products(self) -> list[ProductPart]:
@@ -85,11 +86,15 @@ class ReferenceCall:
         return products
 
     def parts(self, product: ProductPart) -> Iterator[ProductPart]:
-        if not self.size.n:
+        totals = totals_of_tiles(self.recipe.program.results)
+        if any(total.axis == "m" for total in totals) or (totals and not product.rows):
+            yield product
+            return
+        if not (self.size.n or totals):
             return
         nodes = in_order(self.recipe.program.results.values())
         unit = math.lcm(*(node.shape.rows.group for node in nodes if node.shape.rows))
-        step = max(1, _PART_ELEMENTS // max(self.size.n, len(product.depth)) // unit) * unit
+        step = max(1, _PART_ELEMENTS // max(1, self.size.n, len(product.depth)) // unit) * unit
         for start in range(0, len(product.rows), step):
             yield ProductPart(product.expert, product.rows[start : start + step], product.depth)
 

@@ -184,4 +184,8 @@ def _group_behind(recipe: Recipe, node: object, axis: int) -> Group | None:
     if isinstance(node, Reduce) and node.group.axis == "mn"[axis]:
         return node.group
     used = [n.group for n in in_order(recipe.program.results.values()) if isinstance(n, Reduce)] or recipe.groups
-    return max((group for group in used if group.axis == "mn"[axis]), key=lambda group: group.size, default=None)
+    return max(
+        (group for group in used if group.axis == "mn"[axis] and not group.whole),
+        key=lambda group: group.size,
+        default=None,
+    )

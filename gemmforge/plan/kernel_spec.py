@@ -2,18 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import groupby
 from typing import Generic, TypeVar
 
 from ..recipe.model import Recipe
-from ..runtime.launch import Cost, DynamicTile, Launch
+from ..runtime.launch import Cost, DynamicTile, Launch, Phase
 from ..targets import Target
-from .arguments import KernelArgument
+from .arguments import KernelArgument, chosen
 from .epilogue.arguments import EpilogueArguments
 from .epilogue.layout import Layout, NoLayoutError
 from .epilogue.lower import TileProgram
 from .epilogue.schedule import Schedule
+from .epilogue.values import TensorChunk
 from .mainloop import Mainloop
 from .plan import Plan
 from .scheduler import Scheduler
@@ -65,7 +67,10 @@ class KernelSpec(Generic[Params]):
 
     @property
     def arguments(self) -> list[KernelArgument]:
-        return list(dict.fromkeys([*self.operands, *self.scheduler.arguments, *self.epilogue.all, *self.dynamic]))
+        phase = [chosen("phase", "geometry")] * bool(self.schedule.program.finish.jobs)
+        return list(
+            dict.fromkeys([*self.operands, *self.scheduler.arguments, *self.epilogue.all, *self.dynamic, *phase])
+        )
 
     @cached_property
     def launch(self) -> Launch:
@@ -80,8 +85,18 @@ class KernelSpec(Generic[Params]):
             pdl=self.pdl,
             dynamic_tiles=self.dynamic_tiles,
             cost=self.cost,
+            workspace=self.schedule.program.finish.workspace,
+            phases=self._phases,
             threads=plan.target.warp_size * sum(role.warps for role in self.roles),
             shared_bytes=self.shared_bytes,
+        )
+
+    @property
+    def _phases(self) -> tuple[Phase, ...]:
+        threads, jobs = self.plan.warps * self.plan.target.warp_size, self.schedule.program.finish.jobs
+        return tuple(
+            Phase(tuple(replace(job.length, over=job.length.over * threads // job.lanes) for job in own))
+            for _, own in groupby(jobs, key=lambda job: job.phase)
         )
 
     @property
@@ -111,11 +126,17 @@ class KernelSpec(Generic[Params]):
         """Those that threads convert from, apart from the operands' own."""
         views = [(argument.view, argument.storage) for argument in self._addressed if argument.view]
         operands = ("a", *self.recipe.tensors("b"), *self.recipe.further("a"), *self.recipe.further("b"))
-        return self._with_rounded(storage for view, storage in views if not (view.written or view.tensor in operands))
+        formats = [storage for view, storage in views if not (view.written or view.tensor in operands)]
+        return self._with_rounded([*formats, *(tensor.storage for tensor in self._written if tensor.workspace)])
 
     @property
     def stored_formats(self) -> list[str]:
-        return self._with_rounded(store.tensor.storage for store in self.schedule.program.stores)
+        return self._with_rounded(tensor.storage for tensor in self._written)
+
+    @property
+    def _written(self) -> list[TensorChunk]:
+        program = self.schedule.program
+        return [*(store.tensor for store in program.stores), *(store.tensor for store in program.finish.stores)]
 
     @property
     def _addressed(self) -> list[KernelArgument]:
@@ -123,7 +144,9 @@ class KernelSpec(Generic[Params]):
         return [argument for argument in (*operands, *self.scheduler.arguments, *self.epilogue.all) if argument.view]
 
     def _with_rounded(self, formats: Iterable[str]) -> list[str]:
-        return sorted({*formats, *(value.detail for value in self.schedule.program.values if value.op == "rounded")})
+        return sorted(
+            {*formats, *(value.detail for value in self.schedule.program.all_values if value.op == "rounded")}
+        )
 
 
 class Planner(ABC):

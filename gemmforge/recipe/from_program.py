@@ -112,8 +112,9 @@ def _scalars(recipe: Recipe) -> Iterator[tuple[KeyPath, Callable[[str], object],
     for group in recipe.groups:
         yield ("groups",), read_name, group.name
         yield ("groups", group.name, "axis"), _one_of(Axis), group.axis
-        yield ("groups", group.name, "size"), read_group_size, group.size
-        yield ("groups", group.name, "within"), read_group_size, group.size * group.run
+        if not group.whole:
+            yield ("groups", group.name, "size"), read_group_size, group.size
+            yield ("groups", group.name, "within"), read_group_size, group.size * group.run
     for item in recipe.inputs:
         yield ("inputs",), read_name, item.name
         yield from ((("inputs", item.name, "shape"), INTEGER.read, size) for size in item.table if size is not None)

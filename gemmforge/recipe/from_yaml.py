@@ -124,7 +124,7 @@ def _group(name: str, keys: GroupKeys) -> Group:
     chunked, path = keys.order == "chunked", ("groups", name, "within")
     if keys.within is None:
         return Group(name, keys.axis, keys.size, chunked)
-    if not chunked or keys.axis != "n" or keys.size > 4:
+    if not chunked or keys.axis != "n" or keys.size not in (2, 4):
         hint = "Write one such as {axis: n, size: 2, order: chunked, within: 128}."
         raise BrokenRule(path, "within is for a chunked group of 2 or 4 along n", hint, at_key=True)
     if keys.within < keys.size:

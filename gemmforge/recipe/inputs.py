@@ -96,7 +96,8 @@ def check_extents(shape: Shape, groups: Sequence[Group]) -> None:
         power_of_two = (scale.numerator * scale.denominator).bit_count() == 1
         if not power_of_two or max(scale, 1 / scale) > MAX_SCALE or extent.group > MAX_GROUP:
             raise Complaint(f"{text} matches no value, since split and join work by 2 and 4", by_group)
-        if extent.group > 1 and not any(group.axis == axis and extent.group % group.size == 0 for group in groups):
+        sizes = (group.size for group in groups if group.axis == axis and not group.whole)
+        if extent.group > 1 and all(extent.group % size for size in sizes):
             raise Complaint(f"{text} matches no group along {axis}", "Declare it under `groups`.")
 
 
@@ -132,6 +133,8 @@ def _group(name: str, axis: Axis, groups: Sequence[Group]) -> Group:
     if group is None:
         hint = f" {suggest(name, (group.name for group in groups))}" if groups else ""
         raise Complaint(f"unknown group {quote(name)}", f"Declare it under `groups`.{hint}")
+    if group.whole:
+        raise Complaint(f"the group {quote(name)} leaves nothing of its axis", "Leave that dimension out.")
     if group.axis != axis:
         raise Complaint(f"the group {quote(name)} lies along {group.axis}", f"Divide {axis} by a group along {axis}.")
     return group

@@ -107,6 +107,12 @@ class _Rebuilder:
                 # A reduction ignores its group's order, so `Builder` drops it.
                 self._check_declared(group, *(each for each in self._recipe.groups if _unordered(each) == group))
                 return build.reduce(op, arg, group)
+            case ir.Total(op=op, axis=axis), [arg]:
+                if op not in (known := [*REDUCTIONS, "argmax", "argmin"]):
+                    raise build.refuse(f"unknown reduction {quote(op)}", suggest(op, known))
+                if not any(group.whole and group.axis == axis for group in self._recipe.groups):
+                    raise build.refuse(f"no group covers all of {axis}", "Give one to `groups`.")
+                return build.total(op, arg, axis)
             case ir.Broadcast() as broadcast, [arg]:
                 return self._broadcast(broadcast, arg)
             case ir.Split(group=group, member=member), [arg]:

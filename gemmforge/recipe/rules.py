@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ..dtypes import I32, I64
 from ..epilogue.ir import Extent, Program, Shape
+from ..epilogue.totals import is_full, tile_values
 from ..errors import quote, suggest
 from .inputs import check_default, check_input_shape
 from .model import Layout, Output, Problem, Recipe
@@ -78,7 +79,7 @@ def _check_indexed_rows(recipe: Recipe) -> None:
 
 def _check_groups(recipe: Recipe) -> None:
     for group in recipe.groups:
-        if (group.chunked or group.run > 1) and (group.axis != "n" or group.size > 4):
+        if (group.chunked or group.run > 1) and (group.axis != "n" or group.size not in (2, 4)):
             raise BrokenRule(
                 ("groups", group.name, "order"),
                 "an order is for split and join, which take a group of 2 or 4 along n",
@@ -145,7 +146,13 @@ def _check_row_list(recipe: Recipe, output: Output) -> None:
 
 def with_program(recipe: Recipe, program: Program) -> Recipe:
     """The recipe with this epilogue, once its results suit the outputs."""
+    if not tile_values(program.results):
+        raise BrokenRule(("outputs",), "no output depends on a value with both axes", "Use acc.")
     for output in recipe.outputs:
+        if not is_full(program.results[output.name]) and (output.column_major or output.dtype.bits == 4):
+            key, what = ("layout", "a layout") if output.column_major else ("dtype", "4 bits")
+            problem = f"{quote(output.name)} lacks an axis, so it cannot have {what}"
+            raise BrokenRule(("outputs", output.name, key), problem, "Write only a dtype of 8 bits or more.")
         if output.scatter and program.results[output.name].shape.rows != Extent():
             problem = f"{quote(output.name)} is reduced along m, so {quote(output.scatter)} does not list its rows"
             raise BrokenRule(

@@ -131,7 +131,7 @@ _AnyInput = Annotated[
 
 class GroupKeys(Keys):
     axis: s.AxisName = _required("The axis along which the group's elements lie.", "n")
-    size: s.GroupSize = _required("2, 4, 8, 16 or a multiple of 32.", 128)
+    size: s.GroupSizeOrAll = _required("2, 4, 8, 16, a multiple of 32, or all.", 128)
     order: s.OrderName = Field("interleaved", description="For split and join: members alternate, or lie in chunks.")
     within: s.GroupSize | None = Field(
         None, description="With chunked: the chunks lie inside each run of so many columns."

@@ -28,6 +28,7 @@ _NODES: dict[str, type[ir.Node]] = {
     "split": ir.Split,
     "join": ir.Join,
     "part": ir.Part,
+    "total": ir.Total,
 }
 _NODE_NAMES = {cls: name for name, cls in _NODES.items()}
 _PLAIN_FIELDS = ("kind", "op", "axis", "times", "member")

@@ -11,6 +11,7 @@ from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
 from pydantic_core import CoreSchema, core_schema
 
 from ..dtypes import DTYPES, Dtype, find_dtype
+from ..epilogue.ir import ALL
 from ..epilogue.shapes import MAX_GROUP
 from ..errors import quote, suggest
 from ..targets import BACKENDS, TARGETS, Target, find_target
@@ -148,6 +149,10 @@ def read_group_size(text: str) -> int:
     raise Complaint(f"a group's size is 2, 4, 8, 16 or a multiple of 32, not {size}", f"Use {nearest}.")
 
 
+def _size_or_all(text: str) -> int:
+    return ALL if text.strip().lower() == "all" else read_group_size(text)
+
+
 def _format(text: str) -> int:
     if _integer(text) != 1:
         raise Complaint(f"this gemmforge reads format 1, not {text}", "Upgrade gemmforge, or write format: 1.")
@@ -199,6 +204,9 @@ Number = Annotated[
     ),
 ]
 GroupSize = Annotated[int, Spelled("a number", read_group_size, _GROUP_SIZES)]
+GroupSizeOrAll = Annotated[
+    int, Spelled("a number", _size_or_all, (*_GROUP_SIZES, {"enum": ["all"]}, _any_case(["all"])))
+]
 Format = Annotated[int, Spelled("a number", _format, ({"enum": [1, "1"]},))]
 DtypeName = Annotated[Dtype, DTYPE]
 Dimension = Annotated[

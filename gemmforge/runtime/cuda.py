@@ -149,7 +149,7 @@ class _CudaLaunch(DriverLaunch):
         self._arguments = (byref(self._config), self._kernel, self._parameters, None)
         self._launch = device.library.cuLaunchKernelEx
         for parameter, storage in zip(launch.parameters, self._value_addresses, strict=True):
-            if parameter.kind == "tensor_map":
+            if parameter.kind == "tensor_map" and not grid.phase:  # only the product reads them
                 flags = _encode_map(device, storage, parameter, call.value(parameter), call.box(parameter))
                 self._movers[parameter.source].append(_map_mover(device, c_void_p(storage), flags))
 

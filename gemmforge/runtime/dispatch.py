@@ -38,6 +38,7 @@ class Geometry:
     tile: DynamicTile | None = None
     cluster_m: int = 1
     cluster_n: int = 1
+    phase: int = 0  # the product, or counting from 1, one of `Launch.phases`
 
     @property
     def splits(self) -> int:

@@ -22,6 +22,7 @@ from .dispatch import UNPINNED, Pins, Work
 from .integers import round_up
 from .operands import pack_operand, quantize_operand
 from .overlap import Overlaps, addresses_of, check_memory
+from .phases import launch_phases
 from .repeat import Repeat, key_reader, make_repeat
 from .signature import I64_RANGE, Signature, Sizes
 from .views import LARGEST_EXTENT, CallViews, SlowPathWarning, regions_of
@@ -192,17 +193,20 @@ class Function:
         overlaps = Overlaps(signature, tensors) if outs else None
         if overlaps:
             overlaps.check(addresses_of(tensors))
-        if 0 in (work.m, sum(work.segments or [work.n]), work.e) or not any(result.numel() for result in results):
+        multiplies = 0 not in (work.m, sum(work.segments or [work.n]), work.e)
+        if not any(result.numel() for result in results) or not (multiplies or self.binaries[0].launch.phases):
             return results
 
-        choice = self.choose(work, where)
+        choice = self.choose(work if multiplies else Work(1, 1, 1), where)
+        tensors += tuple(each.allocate(sizes, where) for each in choice.binary.launch.workspace)
         regions = regions_of(signature, choice.binary.launch)
         views = CallViews(signature, sizes, keep_outputs=bool(outs) and not signature.writes_every_row)
         views.add(regions, tensors)
         self._warn_of_copies(views.broken)
         specs = [signature.arguments[at] for at in self._number_places]
         named_numbers = {spec.name: spec.number_type(number) for spec, number in zip(specs, numbers, strict=True)}
-        relaunch = device.launch(Call(choice.binary, choice.geometry, work, views.views, named_numbers, views.absent))
+        call = Call(choice.binary, choice.geometry, work, views.views, named_numbers, views.absent)
+        relaunch = launch_phases(device, call, sizes, multiplies)
         views.finish()
         if relaunch and views.in_place and key:
             repeat = make_repeat(relaunch, regions, views, given, tensors, overlaps)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .codec import decode, encode
+from .signature import Argument, Dim
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class View:
     """
 
     name: str
-    tensor: str  # an argument's name, or an output's
+    tensor: str  # the name of an argument, an output or a workspace
     written: bool  # an input and an output may share a name
     align: int
     chunk: int = 0
@@ -147,6 +148,13 @@ class Cost:
 
 
 @dataclass(frozen=True)
+class Phase:
+    """A further launch of the same binary, which finishes reductions over whole rows or columns."""
+
+    tiles: tuple[Dim, ...]  # of each vector that it makes, for one batch. Its CTAs loop over them
+
+
+@dataclass(frozen=True)
 class Launch:
     """`dispatch.geometry` turns this and a problem size into a grid."""
 
@@ -159,6 +167,8 @@ class Launch:
     pdl: bool = field(default=False, metadata={"key": "dependent"})  # it may start before the previous kernel ends
     dynamic_tiles: tuple[DynamicTile, ...] = ()  # if any, a launch chooses one. `tile` is the last and largest
     cost: Cost = Cost()
+    workspace: tuple[Argument, ...] = ()  # each call allocates its own
+    phases: tuple[Phase, ...] = ()
     # The compiler fills these in.
     entry: str = ""
     threads: int = 0

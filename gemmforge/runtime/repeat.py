@@ -60,7 +60,7 @@ def make_repeat(
     tensors: Sequence[torch.Tensor | None],
     overlaps: Overlaps | None,
 ) -> Repeat:
-    """`tensors` is `given` with every output filled in. The result holds none of them, so it keeps no memory alive."""
+    """`tensors` is `given` with all outputs and the workspace. The result keeps none of them alive."""
     addresses = addresses_of(tensors)
     present = {at: tensor for at, tensor in enumerate(tensors) if tensor is not None}
     new = tuple(at for at in present if at >= len(given) or given[at] is None)
@@ -71,7 +71,9 @@ def make_repeat(
             at = call_views.owners[view.name]
             alignments[at] = max(alignments[at], region.align)
             parts[at].append((relaunch.mover(view.name), call_views.views[view.name].data_ptr() - addresses[at]))
-    outputs = range(len(tensors) - len(call_views.signature.outputs), len(tensors))
+    signature = call_views.signature
+    inputs = sum(not argument.is_number for argument in signature.arguments)
+    outputs = range(inputs, inputs + len(signature.outputs))
     return _repeat_maker(len(given), tuple(present), new, outputs)(
         relaunch.index,
         relaunch.current_device,

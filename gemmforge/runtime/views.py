@@ -24,7 +24,7 @@ class SlowPathWarning(UserWarning):
 class Region:
     """A part of one tensor, with the combined requirements of all its views."""
 
-    tensor: int  # an index into the call's tensors: inputs, then outputs
+    tensor: int  # an index into the call's tensors: inputs, outputs, then the workspace
     spec: Argument
     label: str
     views: tuple[View, ...]
@@ -36,9 +36,10 @@ class Region:
 def regions_of(signature: Signature, launch: Launch) -> list[Region]:
     """Views of the same part share a region, and so a copy: two copies of an output would overwrite each other."""
     specs = [argument for argument in signature.arguments if not argument.is_number]
+    written = (*signature.outputs, *launch.workspace)
     places = {(spec.name, False): at for at, spec in enumerate(specs)}
-    places |= {(spec.name, True): at for at, spec in enumerate(signature.outputs, len(specs))}
-    specs += signature.outputs
+    places |= {(spec.name, True): at for at, spec in enumerate(written, len(specs))}
+    specs += written
     parts: dict[tuple[object, ...], list[View]] = {}
     for view in launch.views:
         part = (view.tensor, view.written, view.part, view.chunk, view.chunks, view.chunk_dim, view.transposed)

@@ -23,6 +23,7 @@ class Bounds:
 
     def __init__(self, call: ReferenceCall, output: Output) -> None:
         self.output, self.stacks_outputs, self.destinations = output, call.stacks_outputs, call.destinations(output)
+        self.has_cols = bool(call.recipe.program.results[output.name].shape.cols)
         shape, floating = call.output_shape(output), output.dtype.kind == "float"
         # The ends are values of the output's dtype, so f32 holds them.
         ends = torch.float32 if floating else torch.int64
@@ -94,7 +95,7 @@ class Bounds:
         if not self.lo.numel() or not result.numel():
             return
         result = result.view(torch.uint8) if result.element_size() == 1 else result
-        result = result.reshape(experts, -1, result.shape[-1])
+        result = result.reshape(experts, -1, result.shape[-1] if self.has_cols else 1)
         step = max(1, _BLOCK_ELEMENTS // (experts * cols))
         for start in range(0, rows, step):
             block = slice(start, start + step)

@@ -1,18 +1,19 @@
 """Checks the results of one call, element by element."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
-from ..oracle.evaluate import evaluate
-from ..oracle.problem import Arguments, ReferenceCall
+from ..oracle.evaluate import evaluate_product
+from ..oracle.problem import Arguments, ProductPart, ReferenceCall
 from ..recipe.model import Recipe, Size
 from ..recipe.signature import signature_of
-from .accumulator import accumulator, factor_of
+from .accumulator import Factor, accumulator, factor_of
 from .arithmetic import Intervals
 from .bounds import Bounds
+from .interval import Interval
 from .verdict import Coverage, Failure, Verdict
 
 Results = Tensor | Sequence[Tensor]
@@ -30,15 +31,13 @@ class Expected:
         self.label = size_label(recipe, call.size)
         self.bounds = [Bounds(call, output) for output in recipe.outputs]
         for product in call.products:
-            if not product.rows:
+            if not product.rows and recipe.problem == "ragged_m":
                 continue
             b = factor_of(recipe, call.b(product), scaled=recipe.b.scale is not None)
-            for part in call.parts(product):
-                acc = accumulator(recipe, factor_of(recipe, call.a(part), scaled=recipe.a.scale is not None), b)
-                values = evaluate(call, part, acc, Intervals(recipe.fast_math))
-                for bounds in self.bounds:
-                    name = bounds.output.name
-                    bounds.set(call.place(recipe.program.results[name].shape, part), values[name])
+            acc = partial(_accumulator, call, b)
+            for output, part, value in evaluate_product(call, product, acc, Intervals(recipe.fast_math)):
+                place = call.place(recipe.program.results[output.name].shape, part)
+                self.bounds[recipe.outputs.index(output)].set(place, value)
 
     @cached_property
     def coverage(self) -> dict[str, Coverage]:
@@ -54,6 +53,11 @@ class Expected:
             if bounds.count_wrong(result)
         ]
         return Verdict(failures, [] if failures else [self.label], dict(self.coverage))
+
+
+def _accumulator(call: ReferenceCall, b: Factor, part: ProductPart) -> Interval:
+    recipe = call.recipe
+    return accumulator(recipe, factor_of(recipe, call.a(part), scaled=recipe.a.scale is not None), b)
 
 
 def expect(recipe: Recipe, arguments: Arguments) -> Expected:

@@ -38,7 +38,7 @@ def invariant_outputs(program: ir.Program, row_lists: Collection[str] = ()) -> s
             return node.group.axis == "m"
         if isinstance(node, ir.Read):
             return node.input.name in row_lists
-        return isinstance(node, ir.Coordinate) and node.axis == "m"
+        return isinstance(node, ir.Coordinate | ir.Total) and node.axis == "m"
 
     whole = {name: node for name, node in program.results.items() if node.shape.rows == ir.Extent()}
     return {name for name, node in whole.items() if not any(map(spans_rows, ir.in_order([node])))}
@@ -86,7 +86,11 @@ class InvarianceChecker:
             warnings.simplefilter("ignore", SlowPathWarning)
             function(**arguments, out=outputs[0] if len(outputs) == 1 else outputs)
         named = zip(self._signature.outputs, outputs, strict=True)
-        return {each.name: _bytes(result.movedim(-2, 0)) for each, result in named if each.name in self._covered}
+        return {
+            each.name: _bytes(result.movedim(int(self._recipe.stacks_outputs), 0))
+            for each, result in named
+            if each.name in self._covered
+        }
 
     def _rows(self, argument: Argument, first: int, end: int) -> Any:
         value = self._arguments[argument.name]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..recipe.model import Recipe
 from ..recipe.signature import sizes_of
+from .bounds import Bounds
 from .cases import Case
 from .data import SPARE_ROWS, make_arguments
 from .expected import expect
@@ -57,7 +58,7 @@ class Trial:
                 self.arguments[argument.name] = place.hold(plain)
         self.frames = [frame(out.shape(sizes), out.dtype, column_major=out.column_major) for out in signature.outputs]
         pairs = zip(self.frames, self.expected.bounds, strict=True)
-        self.guards = [_guards(place, bounds.destinations, self.device) for place, bounds in pairs]
+        self.guards = [_guards(place, bounds, self.device) for place, bounds in pairs]
 
     def attempt(self, function: Callable[..., Any]) -> PendingCall:
         buffers = [frame.buffer(self.device) for frame in self.frames]
@@ -83,16 +84,17 @@ class Trial:
         return self.guards[at] & ~is_poison(buffer)
 
 
-def _guards(frame: Frame, destinations: Tensor | None, device: torch.device) -> Tensor:
+def _guards(frame: Frame, bounds: Bounds, device: torch.device) -> Tensor:
     """The elements of a buffer that must keep their poison, among them the rows that nothing is stored at."""
     guards = torch.ones(frame.length, dtype=torch.bool, device=device)
-    if destinations is None:
+    if (destinations := bounds.destinations) is None:
         frame.cut(guards).fill_(False)
         return guards
-    rows = frame.shape[-2]
+    outer = frame.shape[:-1] if bounds.has_cols else frame.shape
+    rows = outer[-1]
     places = torch.where((destinations >= 0) & (destinations < rows), destinations, rows)
     unwritten = torch.ones(len(places), rows + 1, dtype=torch.bool, device=device).scatter_(1, places, False)
-    frame.cut(guards).copy_(unwritten[:, :rows].reshape(*frame.shape[:-1], 1))
+    frame.cut(guards).copy_(unwritten[:, :rows].reshape(*outer, *[1] * bounds.has_cols))
     return guards
 
 

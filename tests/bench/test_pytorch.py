@@ -14,12 +14,12 @@ from gemmforge.oracle.formats import decode, encode
 from gemmforge.paths import RECIPES
 from gemmforge.recipe.load import load_recipe, recipes_from_text
 from gemmforge.recipe.model import Size
-from gemmforge.recipe.signature import signature_of
-from gemmforge.runtime.signature import Sizes
 from gemmforge.verify import legal_size, make_arguments
-from tests.support.handwritten import catalogue
+from tests.support.handwritten import catalogue, run_whole
 from tests.support.inline import inline, tensor
+from tests.support.prebuilt import language_recipes
 from tests.support.random_recipes import random_recipe
+from tests.support.total_recipes import total_recipes
 
 CATALOGUE = catalogue()
 
@@ -38,8 +38,7 @@ def baseline(recipe, size, epilogue=None):
         pytest.skip("needs a GPU: PyTorch has no such product on the CPU")
     epilogue = epilogue or pytorch.define(pytorch.source(recipe, size, product.fuses_bias))
     arguments = make_arguments(recipe, size, "cpu", layer="integers")
-    out = signature_of(recipe).allocate(Sizes(size.m, size.n, size.k, size.e), "cpu") if recipe.row_lists else None
-    expected = reference_function(recipe)(**arguments, out=out)
+    expected = run_whole(reference_function(recipe), recipe, arguments)
     expected = expected if isinstance(expected, tuple) else (expected,)
     return product.around(recipe, size, epilogue), (arguments, product.prepare(arguments)), expected
 
@@ -103,6 +102,17 @@ def test_an_output_is_scattered_by_its_own_list(problem):
     )
     function, arguments, expected = baseline(recipe, Size(32, 48, 64, 1 if problem == "dense" else 2))
     assert share_near(recipe, function(*arguments), expected) == 1
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["parts_mixed", "parts_whole", "parts_w4a16", "terms_parts", "terms_three", "terms_batched", *total_recipes()],
+)
+def test_parts_terms_and_totals_agree_with_the_reference(name):
+    recipe = language_recipes()[name]
+    size = legal_size(recipe, Size(32, 64, 128, 1 if recipe.problem == "dense" else 2), aligned=True)
+    function, arguments, expected = baseline(recipe, size)
+    assert share_near(recipe, function(*arguments), expected) > 0.8
 
 
 def test_a_bias_goes_into_the_product_and_no_group_is_copied_out():

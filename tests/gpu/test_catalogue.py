@@ -2,7 +2,7 @@ import pytest
 
 from gemmforge.recipe.model import Size
 from gemmforge.verify import legal_size, make_arguments
-from tests.support.handwritten import assert_matches, catalogue, run_handwritten
+from tests.support.handwritten import assert_matches, catalogue, run_handwritten, run_whole
 from tests.support.machines import on_gpus
 
 
@@ -17,4 +17,4 @@ def test_every_binary_matches_handwritten_pytorch(machine, recipe):
     slack = 1e-4 if recipe.b.dtype.bits == 16 else 0.02
     for kernel in kernels:
         print(kernel.binaries[0].label)
-        assert_matches(recipe, kernel(**arguments), wanted, slack)
+        assert_matches(recipe, run_whole(kernel, recipe, arguments), wanted, slack)

@@ -10,7 +10,7 @@ from gemmforge.oracle import problem, reference_function
 from gemmforge.oracle.formats import encode
 from gemmforge.recipe.model import Size
 from gemmforge.verify import check_call, legal_size, make_arguments
-from tests.support.handwritten import assert_matches, catalogue, run_handwritten
+from tests.support.handwritten import assert_matches, catalogue, run_handwritten, run_whole
 
 every_recipe = pytest.mark.parametrize("recipe", catalogue(), ids=lambda recipe: recipe.name)
 
@@ -29,7 +29,10 @@ def slack_of(recipe):
 def test_reference_matches_handwritten(recipe):
     arguments = arguments_for(recipe)
     assert_matches(
-        recipe, reference_function(recipe)(**arguments), run_handwritten(recipe, arguments), slack_of(recipe)
+        recipe,
+        run_whole(reference_function(recipe), recipe, arguments),
+        run_handwritten(recipe, arguments),
+        slack_of(recipe),
     )
 
 
@@ -42,7 +45,9 @@ def test_verifier_accepts_handwritten_f32_and_bounds_it(recipe):
     assert verdict.ok and verdict.unbounded == 0, verdict
 
 
-@pytest.mark.parametrize("recipe", [r for r in catalogue() if r.name in ("gelu_backward", "lm_head")], ids=["m", "n"])
+@pytest.mark.parametrize(
+    "recipe", [r for r in catalogue() if r.name in ("gelu_backward", "lm_head", "fp8_amax")], ids=lambda r: r.name
+)
 def test_blocks_of_rows_change_nothing(recipe, monkeypatch):
     arguments = arguments_for(recipe)
     monkeypatch.setattr(problem, "_PART_ELEMENTS", 7000)

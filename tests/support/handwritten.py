@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from gemmforge.paths import RECIPES
 from gemmforge.recipe.load import find_recipe_files, load_recipes
+from gemmforge.recipe.signature import signature_of
 
 E2M1_VALUES = (0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6)
 # Half a step: relative to a normal number, and among the subnormal ones.
@@ -23,6 +24,7 @@ HALF_STEPS = {
     "e4m3": (2**-4, 2**-10),
     "e2m1": (2**-2, 2**-2),
     "e8m0": (0, 0),
+    "i64": (0, 0),
 }
 
 
@@ -41,6 +43,15 @@ def run_handwritten(recipe, arguments, precision=torch.float64):
     function = HANDWRITTEN[recipe.name.removesuffix("_bf16").removesuffix("_f16")]
     results = function(**{name: widened(value) for name, value in arguments.items()})
     return results if isinstance(results, tuple) else (results,)
+
+
+def run_whole(function, recipe, arguments):
+    """Gives an output that an input scatters as many rows as the problem has."""
+    if not recipe.row_lists:
+        return function(**arguments)
+    signature = signature_of(recipe)
+    sizes = signature.check(signature.bind((), arguments)[0])
+    return function(**arguments, out=signature.allocate(sizes, arguments["a"].device))
 
 
 def assert_matches(recipe, results, wanted, slack):
@@ -62,6 +73,7 @@ def assert_matches(recipe, results, wanted, slack):
         want = want.clamp(output.dtype.lowest, output.dtype.highest)
         relative, absolute = HALF_STEPS[output.dtype.name]
         allowed = (relative * want.abs()).clamp(min=absolute) + slack * (want.abs() + want.square().mean().sqrt())
+        allowed = allowed * (output.dtype.kind == "float")
         wrong = (~((have - want).abs() <= allowed)).nonzero()
         if len(wrong):
             at = tuple(wrong[0].tolist())
@@ -168,6 +180,39 @@ def rope(a, b, position, cos_table, sin_table):
     return torch.cat([*turned, z[:, 5120:]], -1)
 
 
+def qkv(
+    head, a, wq, wk, wv, rstd, position, slot, cos_table, sin_table, bq, bk, bv, q_weight=None, k_weight=None, eps=0
+):
+    known = (position >= 0) & (position < len(cos_table))
+    turns = torch.complex(cos_table, sin_table)[position * known, None, : head // 2] * known[:, None, None]
+
+    def rotated(z, weight):
+        heads = z.unflatten(-1, (-1, head))
+        heads = heads if weight is None else F.rms_norm(heads, (head,), weight, eps)
+        turned = torch.complex(*heads.chunk(2, -1)) * turns
+        return torch.cat((turned.real, turned.imag), -1).flatten(-2)
+
+    q, k, v = (F.linear(a * rstd[:, None], w, bias) for w, bias in ((wq, bq), (wk, bk), (wv, bv)))
+    return rotated(q, q_weight), *(torch.empty_like(z).index_copy(0, slot, z) for z in (rotated(k, k_weight), v))
+
+
+def residual_norm(a, b, residual, weight, eps):
+    out = residual + F.linear(a, b)
+    return out, out * weight, (out.square().mean(-1) + eps).rsqrt()
+
+
+def sample(a, b, seed, temperature):
+    exponential = -uniform(seed.item(), len(a), len(b)).to(a).log()
+    return (F.linear(a, b).div(temperature[:, None]).softmax(-1) / exponential).argmax(-1)
+
+
+def cross_entropy(a, b, target):
+    """A target past the vocabulary picks no logit."""
+    logits = F.linear(a, b)
+    lse, losses = logits.logsumexp(-1), F.cross_entropy(logits, target.clamp(0, len(b) - 1), reduction="none")
+    return torch.where(target < len(b), losses, lse) * (target >= 0), lse
+
+
 def quant_mxfp8(a, b):
     z = F.linear(a, b)
     mantissa, exponent = torch.frexp((by_blocks(torch.amax, z.abs(), 32) / 448).clamp(min=2**-126))
@@ -239,6 +284,14 @@ HANDWRITTEN = {
     "dropout_residual": dropout_residual,
     "qk_norm": qk_norm,
     "rope": rope,
+    **{f"qkv{norm}_{head}": functools.partial(qkv, head) for norm in ("", "_norm") for head in (64, 128)},
+    "swiglu_parts": lambda a, w_gate, w_up, rstd: swiglu(F.linear(a * rstd[:, None], torch.cat((w_gate, w_up)))),
+    "residual_norm": residual_norm,
+    "lora": lambda a, b, a2, b2, bias: F.linear(a, b, bias) + F.linear(a2, b2),
+    "greedy": lambda a, b: F.linear(a, b).argmax(-1),
+    "sample": sample,
+    "cross_entropy": cross_entropy,
+    "fp8_amax": lambda a, b, scale: (F.linear(a, b) * scale, F.linear(a, b).abs().max()),
     "quant_fp8": lambda a, b: quantise_fp8(F.linear(a, b)),
     "swiglu_fp8": lambda a, b, bias: quantise_fp8(swiglu(F.linear(a, b, bias))),
     "quant_mxfp8": quant_mxfp8,

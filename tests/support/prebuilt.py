@@ -30,6 +30,7 @@ from tests.support.operand_recipes import OPERAND_CATALOGUE, operand_recipes
 from tests.support.parts_recipes import parts_recipes, terms_recipes
 from tests.support.refusals import is_known_refusal
 from tests.support.samples import chains_of_each_kind, compiled_once, random_chain
+from tests.support.total_recipes import total_recipes
 
 OUT = Path(os.environ.get("GEMMFORGE_TEST_OUT", Path(__file__).parents[2] / "out"))
 SEEDS = range(*map(int, os.environ.get("GEMMFORGE_TEST_SEEDS", "200").split(":")))
@@ -125,7 +126,7 @@ def within_recipes():
 
 
 def language_recipes():
-    return within_recipes() | parts_recipes() | terms_recipes()
+    return within_recipes() | parts_recipes() | terms_recipes() | total_recipes()
 
 
 @functools.cache

@@ -85,9 +85,9 @@ def test_the_verifier_sees_a_quotient_that_is_not_exact(monkeypatch):
     assert "is -4, must be -3" in str(check_call(recipe, {"a": a, "b": b}, simulated(recipe)(a, b)))
 
 
-def test_in_the_catalogue_only_the_scale_of_mxfp8_pays_for_it():
+def test_in_the_catalogue_only_the_scale_of_mxfp8_and_a_temperature_pay_for_it():
     refined = [each.name for each in catalogue() if any(value.op == "fma" for value in lower(each, HOPPER).values)]
-    assert refined == ["quant_mxfp8"]
+    assert refined == ["quant_mxfp8", "sample"]
 
 
 def test_literals_and_python_numbers_are_f32():

@@ -19,7 +19,9 @@ class EpilogueArguments:
         self.staged: dict[TensorChunk, KernelArgument] = {}  # moved between global and shared memory
         self.pointers: dict[TensorChunk, KernelArgument] = {}  # addressed by threads
         self.numbers: dict[str, KernelArgument] = {}
-        read = {value.detail for value in schedule.program.values if value.op == "size"}
+        finish = schedule.program.finish
+        read = {value.detail for value in schedule.program.all_values if value.op == "size"}
+        self.experts = [size("e")] * bool("e" in read or (finish.jobs and recipe.stacks_outputs))
         others = (width(recipe, part) for part in recipe.b.parts)
         self.widths = [*segment_widths(recipe), *(each for each in others if each.name in read)]
         self.given: dict[TensorChunk, KernelArgument] = {}  # for inputs that have a default
@@ -41,11 +43,13 @@ class EpilogueArguments:
         moved = (store.tensor for store in schedule.staged_stores if schedule.program.moves(store.tensor))
         widths += [(tensor, 16 // tensor.dtype.storage_bytes) for tensor in moved]
         widths += [(rows, 1) for rows in self.row_lists]
+        widths += [(value.detail, 1) for value in finish.values if value.op == "read"]
+        widths += [(store.tensor, 1) for store in finish.stores]
         for tensor in dict(widths):
             item = tensor.dtype.storage_bytes
             align = item * max(run for other, run in widths if other == tensor)
             self.pointers[tensor] = pointer_view(self._view(tensor, align), tensor.storage, item, tensor.rank)
-        for value in schedule.program.values:
+        for value in dict.fromkeys(schedule.program.all_values):
             if value.op == "number":
                 self.numbers[value.detail] = number(
                     self._name(f"in_{value.detail}"), value.detail, value.register == "i64"
@@ -59,7 +63,7 @@ class EpilogueArguments:
     def all(self) -> list[KernelArgument]:
         tensors = [*self.staged.values(), *self.pointers.values()]
         scalars = [*self.numbers.values(), *self.given.values()]
-        return list(dict.fromkeys([*tensors, *scalars, *self.indices, size("m"), *self.widths]))
+        return list(dict.fromkeys([*tensors, *scalars, *self.indices, size("m"), *self.widths, *self.experts]))
 
     def buffer(self, tile: StagedTile) -> str:
         """Outputs of different segments may share one, which has the name of the first."""
@@ -67,6 +71,8 @@ class EpilogueArguments:
 
     def destination(self, output: TensorChunk) -> str:
         """The kernel's function that gives the place of each of this output's rows."""
+        if output.workspace:
+            return "own_row"
         return self.destination_by(output.row_list) if output.row_list else "destination"
 
     def destination_by(self, row_list: TensorChunk) -> str:

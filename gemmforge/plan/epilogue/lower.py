@@ -7,27 +7,30 @@ inputs and outputs become views of one chunk each. The weights in `parts` are pu
 
 import math
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
 
-from ...dtypes import I32, I64, Kind
+from ...dtypes import I32
 from ...epilogue import ir
 from ...epilogue.chunks import PARTS, PIECES
+from ...epilogue.infer import Builder
 from ...epilogue.ops import REDUCTIONS
 from ...epilogue.parts import Segment, padded, part_of
 from ...epilogue.rules import width_step
+from ...epilogue.totals import is_full, tile_values, totals_of_tiles
 from ...errors import Unsupported
 from ...recipe.model import Output, Recipe
 from ...targets import Target
-from ..arguments import width
 from ..scheduler import problem_of
 from .arithmetic import PointwiseBuilder, bounds_of, register_for, wrapped
+from .finish import Finish, Partials, Workspace, dim_of, lower_finish
+from .reads import INDEX, Reads
 from .runs import PLAIN, RunMismatchError, runs_from_accumulator
 from .values import ACCUMULATOR, Domain, OutputStore, Piece, TensorChunk, Value
 
-_INDEX = (0, int(I32.highest) - 1)
+_PARTIAL_SPAN = 64  # rows or columns of the product that a tile reduces toward a total
 
 Request = tuple[ir.Node, Piece, Domain]
 
@@ -35,14 +38,16 @@ Request = tuple[ir.Node, Piece, Domain]
 @dataclass(frozen=True, eq=False)
 class TileProgram:
     parts: int
+    segments: int
     stores: tuple[OutputStore, ...]
     names: Mapping[Value, str]
     origins: Mapping[Domain, ir.Node]  # a node that needs each domain, for errors
+    finish: Finish
     scatter: bool = False  # the recipe's own, which moves every output that has no row list
     ragged: bool = False  # a tile's last rows may be another expert's, and must not be stored
 
     def scatters(self, output: TensorChunk) -> bool:
-        return self.scatter or output.row_list is not None
+        return (self.scatter and not output.workspace) or output.row_list is not None
 
     def moves(self, output: TensorChunk) -> bool:
         """Whether each of its rows has a destination, which may be none."""
@@ -56,10 +61,6 @@ class TileProgram:
     def values(self) -> list[Value]:
         return ir.in_order(root for store in self.stores for root in (store.value, *store.index))
 
-    @property
-    def segments(self) -> int:
-        return self.stores[-1].segment + 1
-
     @cached_property
     def domains(self) -> list[Domain]:
         used = {value.domain for value in self.values if value.domain} | {store.domain for store in self.stores}
@@ -69,6 +70,14 @@ class TileProgram:
     def combiners(self) -> list[str]:
         """The functions that its reductions combine with. An interleaved split is a sum."""
         return list(dict.fromkeys([*(value.detail[1] for value in self.values if value.op == "reduce"), "add"]))
+
+    @property
+    def finish_combiners(self) -> list[str]:
+        return list(dict.fromkeys(value.detail for value in self.finish.values if value.op == "total"))
+
+    @property
+    def all_values(self) -> list[Value]:
+        return [*self.values, *self.finish.values]
 
     def granule(self, axis: int) -> int:
         """The fewest accumulator rows, or columns of a part, that hold whole elements of every value."""
@@ -110,8 +119,11 @@ class _Lowering:
         self.recipe = recipe
         self.chunks = chunks  # of each weight
         self.make = PointwiseBuilder(converts_fp8(target))
+        self.reads, self.workspace = Reads(recipe, self.make), Workspace(recipe)
+        self.partials: dict[ir.Node, list[Partials]] = {}
+        self.partial_nodes: set[ir.Node] = set()  # their groups start again in each piece
         self.deciding = recipe.deciding_values()
-        self.runs = runs_from_accumulator(ir.in_order(recipe.program.results.values()))
+        self.runs = runs_from_accumulator(ir.in_order(tile_values(recipe.program.results).values()))
         self.names: dict[Value, str] = {}
         self.origins: dict[Domain, ir.Node] = {}
         # Of the segment that is being lowered. Without `parts` there is one, whose weight has no name.
@@ -120,33 +132,99 @@ class _Lowering:
         self.n_multiple = 1
 
     def program(self) -> TileProgram:
-        stores = []
-        for number, weights in enumerate(padded(self.recipe.segments) or [self.weights]):
+        stores, segments = [], padded(self.recipe.segments) or [self.weights]
+        results = self.recipe.program.results
+        for number, weights in enumerate(segments):
             self.weights, self.done = weights, {}
             rules = (rule for rule in self.recipe.program.multiples if rule.extent.part in weights)
             self.n_multiple = width_step(rule for rule in rules if rule.extent.group == 1)
-            for output in self.recipe.outputs:
-                own = part_of(self.recipe.program.results[output.name])
-                for part in [""] * (own in weights) if own else dict.fromkeys(weights):
-                    stores += [replace(store, segment=number) for store in self._stores(output, part)]
-        parts, ragged = len(self.weights) * self.chunks, problem_of(self.recipe).ragged_m
-        return TileProgram(parts, tuple(stores), self.names, self.origins, self.recipe.scatter, ragged)
+            own = [
+                store
+                for output in self.recipe.outputs
+                if is_full(results[output.name])
+                for store in self._stores(output)
+            ]
+            own += [store for total in totals_of_tiles(results) for store in self._partial_stores(total)]
+            stores += [replace(store, segment=number) for store in own]
+        return TileProgram(
+            parts=len(self.weights) * self.chunks,
+            segments=len(segments),
+            stores=tuple(stores),
+            names=self.names,
+            origins=self.origins,
+            finish=lower_finish(self.recipe, self.make, self.partials, self.workspace),
+            scatter=self.recipe.scatter,
+            ragged=problem_of(self.recipe).ragged_m,
+        )
 
-    def _stores(self, output: Output, part: str) -> list[OutputStore]:
-        node = self.recipe.program.results[output.name]
-        assert node.shape.rows and node.shape.cols
+    def _parts_here(self, node: ir.Node) -> list[str]:
+        """The `Piece.part` of each of a value's stretches of columns that this segment makes."""
+        return [""] * (part_of(node) in self.weights) if part_of(node) else list(dict.fromkeys(self.weights))
+
+    def _pieces(self, node: ir.Node, part: str) -> tuple[dict[Piece, Value], Domain]:
+        """A value in the fewest pieces that suit the tile's."""
         for count in PIECES:
-            domain = Domain(
-                node.shape.rows.span, node.shape.cols.span * count / self.chunks, self.runs.get(node, PLAIN)
-            )
+            domain = self._domain_of(node, count)
             pieces = [Piece(number, count, part) for number in range(count)]
-            try:
-                values = [self._value((node, piece, domain)) for piece in pieces]
-            except _ChunkMismatch:
-                continue
-            with _blaming(node):
-                return [self._store(output, node, *pair, domain) for pair in zip(values, pieces, strict=True)]
+            with suppress(_ChunkMismatch):
+                return {piece: self._value((node, piece, domain)) for piece in pieces}, domain
         raise _ChunkMismatch(node.position)
+
+    def _domain_of(self, node: ir.Node, pieces: int) -> Domain:
+        assert node.shape.rows and node.shape.cols
+        return Domain(node.shape.rows.span, node.shape.cols.span * pieces / self.chunks, self.runs.get(node, PLAIN))
+
+    def _stores(self, output: Output) -> Iterator[OutputStore]:
+        node = self.recipe.program.results[output.name]
+        for part in self._parts_here(node):
+            values, domain = self._pieces(node, part)
+            with _blaming(node):
+                yield from [self._store(output, node, value, piece, domain) for piece, value in values.items()]
+
+    def _partial_stores(self, total: ir.Total) -> Iterator[OutputStore]:
+        """Each group of a piece leaves its result in the workspace. A piece's last group may be partial."""
+        (node,) = total.args
+        for part in self._parts_here(node):
+            pieces, source = self._pieces(node, part)
+            roots = self._partial_results(total, self._partial_size(total, source))
+            weight = part or part_of(node)
+            for piece in pieces:
+                tensors = []
+                for root in roots:
+                    domain = self._domain_of(root, piece.of)
+                    value, cols = self._value((root, piece, domain)), domain.cols * self.chunks
+                    tensors.append(self.workspace.add(value, dim_of("m", domain.rows), dim_of("n", cols, weight)))
+                    index = [self.reads.batch()] * self.recipe.stacks_outputs + [
+                        self._position(i, domain) for i in (0, 1)
+                    ]
+                    yield OutputStore(tensors[-1], self.make.encode(value, tensors[-1].dtype), tuple(index), domain)
+                positions = tensors[1] if tensors[1:] else None
+                self.partials.setdefault(total, []).append(
+                    Partials(tensors[0], positions, piece, domain.rows, cols, weight)
+                )
+
+    def _partial_size(self, total: ir.Total, source: Domain) -> int:
+        """The same in every tile, so that the order of summation is. Each tile has to hold whole groups."""
+        odd = any((group.size * group.run).bit_count() > 1 for group in self.recipe.groups)
+        most = min(
+            _PARTIAL_SPAN // (2 if odd else 1), 128 // (len(self.weights) * self.chunks if total.axis == "n" else 1)
+        )
+        span = source.span(_axis(total.axis))
+        size = max(1, most // span) if span.numerator.bit_count() == 1 else 1
+        run = source.runs.length
+        return min(size, run & -run) if total.axis == "n" and run.bit_count() > 1 else size
+
+    def _partial_results(self, total: ir.Total, size: int) -> list[ir.Node]:
+        """The value of each group, and for argmax and argmin its position."""
+        build, (node,), group = Builder(total.position, ()), total.args, ir.Group("", total.axis, size)
+        op = {"mean": "sum", "argmax": "amax", "argmin": "amin"}.get(total.op, total.op)
+        roots = [build.reduce(op, node, group) if size > 1 else node]
+        if total.op in ("argmax", "argmin"):
+            roots.append(build.position_of(op, node, group) if size > 1 else build.coordinate(node, total.axis))
+        nodes = ir.in_order(roots)
+        self.partial_nodes |= set(nodes) - set(ir.in_order([node]))
+        self.runs |= runs_from_accumulator(nodes)
+        return roots
 
     def _store(self, output: Output, node: ir.Node, value: Value, piece: Piece, domain: Domain) -> OutputStore:
         value = self.make.encode(value, output.dtype)
@@ -159,9 +237,9 @@ class _Lowering:
         if output.column_major:
             index.reverse()
         if self.recipe.stacks_outputs:
-            index.insert(0, self._batch())
+            index.insert(0, self.reads.batch())
         storage = self.make.storage(output.dtype)
-        rows = self._chunk_of(self.recipe.input(output.scatter), Piece()) if output.scatter else None
+        rows = self.reads.chunk(self.recipe.input(output.scatter), Piece()) if output.scatter else None
         tensor = TensorChunk(output.name, output.dtype, storage, len(index), piece, True, output.column_major, rows)
         return OutputStore(tensor, value, tuple(index), domain)
 
@@ -208,13 +286,13 @@ class _Lowering:
             case ir.Acc():
                 return self._acc(node, piece, domain)
             case ir.Constant():
-                return self._constant(node.kind, node.value)
+                return self.reads.constant(node.kind, node.value)
             case ir.Read():
                 return self._read(node, args, piece, domain)
             case ir.Coordinate():
                 return self._coordinate(node, piece, domain)
             case ir.Batch():
-                return self._batch() if self.recipe.stacks_outputs else self.make.constant(0)
+                return self.reads.batch() if self.recipe.stacks_outputs else self.make.constant(0)
             case ir.Pointwise():
                 return self._apply(node, node.op, *args)
             case ir.Cast():
@@ -285,7 +363,7 @@ class _Lowering:
 
     def _need_whole(self, node: ir.Node, domain: Domain) -> None:
         """A group, or a packed pair, must not lie across two pieces."""
-        if not self._whole(domain):
+        if not (self._whole(domain) or node in self.partial_nodes):
             raise _ChunkMismatch(node.position)
 
     def _acc(self, node: ir.Node, piece: Piece, domain: Domain) -> Value:
@@ -298,81 +376,31 @@ class _Lowering:
             return self.make.make("acc", "i32", detail=part, domain=ACCUMULATOR, bounds=bounds_of(I32))
         return self.make.make("acc", "f32", detail=part, domain=ACCUMULATOR)
 
-    def _batch(self) -> Value:
-        return self.make.make("batch", "i32", bounds=_INDEX)
-
     def _position(self, axis: int, domain: Domain) -> Value:
         return self.make.make(
-            "position", "i32", detail=axis, domain=domain, varies=(not axis, bool(axis)), bounds=_INDEX
+            "position", "i32", detail=axis, domain=domain, varies=(not axis, bool(axis)), bounds=INDEX
         )
-
-    def _size(self, name: str, least: int = 1) -> Value:
-        return self.make.make("size", "i32", detail=name, bounds=(least, int(I32.highest)))
 
     def _count(self, axis: int, domain: Domain) -> Value:
         """How many rows, or columns of one piece, the problem has in a domain."""
-        size = self._size(width(self.recipe, self.weights[0]).name if axis else "m")
-        span = domain.span(axis) * (self.chunks if axis else 1)
-        if span.denominator > 1:
-            # The runtime refuses a tensor whose extent passes 32 bits.
-            factor = self.make.constant(span.denominator)
-            size = self.make.make("mul", "i32", size, factor, bounds=size.bounds)
-        if span.numerator == 1:
-            return size
-        return self.make.apply("add", self.make.apply("floordiv", self.make.apply("sub", size, 1), span.numerator), 1)
+        size = self.reads.size(axis, self.weights[0], least=1)
+        return self.reads.count(size, domain.span(axis) * (self.chunks if axis else 1))
 
     def _coordinate(self, node: ir.Coordinate, piece: Piece, domain: Domain) -> Value:
-        position = self._position(_axis(node.axis), domain)
+        make, position = self.make, self._position(_axis(node.axis), domain)
         if node.axis == "m":
             return position
-        make, parts = self.make, self.recipe.b.parts
         if piece.number:
             position = make.apply("add", position, make.apply("mul", self._count(1, domain), piece.number))
         assert node.shape.cols
-        for earlier in parts[: parts.index(piece.part)] if piece.part else ():
-            columns = make.apply(
-                "mul", self._size(width(self.recipe, earlier).name, 0), node.shape.cols.span.denominator
-            )
-            position = make.apply("add", position, make.apply("floordiv", columns, node.shape.cols.span.numerator))
-        return position
+        return self.reads.after_earlier_parts(position, piece.part, node.shape.cols.span)
 
     def _read(self, node: ir.Read, index: list[Value], piece: Piece, domain: Domain) -> Value:
         source = node.input
-        if source.integer:
-            return self.make.make("number", "i64", detail=source.name, bounds=bounds_of(I64))
-        if source.dtype is None:
-            return self.make.make("number", "f32", detail=source.name)
-        if source.dtype.bits < 8:
-            raise Unsupported(node.position, f"an input cannot be {source.dtype}", "Pass it as i8 or e4m3.")
         if not source.table:
             extents = (source.shape.rows, source.shape.cols)
             index = [self._position(axis, domain) for axis, extent in enumerate(extents) if extent]
-        if source.column_major:
-            index.reverse()
-        if source.per_expert:
-            index = [self._batch(), *index]
-        tensor = self._chunk_of(source, piece if source.shape.cols else Piece())
-        value = self.make.decode(self._stored(tensor, index), source.dtype)
-        if source.default is None:
-            return value
-        given = self.make.apply("ne", self.make.make("given", "i32", detail=tensor, bounds=(0, 1)), 0)
-        return self.make.apply("where", given, value, self._constant(source.kind, source.default))
-
-    def _chunk_of(self, source: ir.Input, piece: Piece) -> TensorChunk:
-        assert source.dtype
-        rank = source.per_expert + (len(source.table) or bool(source.shape.rows) + bool(source.shape.cols))
-        storage = self.make.storage(source.dtype)
-        return TensorChunk(source.name, source.dtype, storage, rank, piece, transposed=source.column_major)
-
-    def _constant(self, kind: Kind, number: float) -> Value:
-        return self.make.constant({"bool": bool, "int": int, "float": float}[kind](number))
-
-    def _stored(self, tensor: TensorChunk, index: list[Value]) -> Value:
-        dtype = tensor.dtype
-        if dtype.kind == "float" and tensor.storage != "u8":
-            return self.make.make("read", "f32", *index, detail=tensor)
-        bounds = (0, 255) if tensor.storage == "u8" else bounds_of(dtype)
-        return self.make.make("read", register_for(bounds), *index, detail=tensor, bounds=bounds)
+        return self.reads.input(source, index, self.reads.batch(), piece)
 
     def _moved(self, op: str, *args: Value, domain: Domain, detail: object = None) -> Value:
         """A structural op that only moves values."""

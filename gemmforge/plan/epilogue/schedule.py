@@ -147,7 +147,7 @@ class Schedule:
         in_place = axes == ([1, 0] if tensor.transposed else [0, 1]) and all(i.op == "batch" for i in index[:-2])
         if not in_place or (tensor.transposed and self.program.moves_rows) or domain.rows > 1 or domain.cols > 4:
             return None
-        if tensor.row_list and tensor.rank > 2:  # rows are copied out of a buffer to one matrix only
+        if tensor.workspace or (tensor.row_list and tensor.rank > 2):  # rows are copied out to one matrix only
             return None
         rows, cols = self.layouts[domain].shape
         staging = StagedTile(tensor, domain, (cols, rows) if tensor.transposed else (rows, cols))
@@ -159,7 +159,7 @@ class Schedule:
         return classify(read, self.layouts[read.domain].cols.run if read.domain and fine else 1)
 
     def _store_width(self, store: OutputStore) -> int:
-        if store.tensor.transposed or store.domain.cols > 4:
+        if store.tensor.transposed or store.tensor.workspace or store.domain.cols > 4:
             return 1
         return min(self.layouts[store.domain].cols.run, 16 // store.tensor.dtype.storage_bytes)
 

@@ -62,6 +62,7 @@ class TensorChunk:
     written: bool = False
     transposed: bool = False
     row_list: "TensorChunk | None" = None  # the input that scatters this output's rows
+    workspace: bool = False  # the call's own, and indexed by the problem's rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,8 @@ class Value:
     | member             | (member, run)    | an interleaved value         |
     | join               | the run          | the members                  |
     | rounded            | a storage format | the value                    |
+    | element, step      |                  |                              |
+    | total              | the combiner     | x at `step`, steps, identity |
     | any other function |                  | its arguments                |
     """
 
