@@ -38,7 +38,8 @@ def layout_name(domain: Domain) -> str:
 
 
 def coordinate(place: TmaCoordinate) -> str:
-    source = {"zero": "0", "batch": "work.batch", "m0": "work.m0", "n0": "work.n0"}.get(place.source, place.source)
+    of_work = place.source in ("batch", "a_batch", "b_batch", "m0", "n0")
+    source = f"work.{place.source}" if of_work else "0" if place.source == "zero" else place.source
     if place.span == 1:
         return source
     return f"{source} // {place.span}" if place.span > 1 else f"{source} * {1 / place.span}"

@@ -71,7 +71,8 @@ def _store(result: Tensor, stored: Tensor, call: ReferenceCall, output: Output) 
     if destinations is None:
         result.copy_(stored.reshape(result.shape))
         return
-    stacked = result if call.stacks_outputs else result[None]
-    stacked = stacked if stacked.dim() == 3 else stacked[..., None]
-    experts, rows = ((destinations >= 0) & (destinations < stacked.shape[1])).nonzero(as_tuple=True)
-    stacked[experts, destinations[experts, rows]] = stored[experts, rows]
+    has_cols = call.recipe.program.results[output.name].shape.cols
+    result = result if has_cols else result[..., None]
+    experts, rows = ((destinations >= 0) & (destinations < result.shape[-2])).nonzero(as_tuple=True)
+    leading = torch.unravel_index(experts, result.shape[:-2]) if result.dim() > 2 else ()
+    result[(*leading, destinations[experts, rows])] = stored[experts, rows]

@@ -13,6 +13,7 @@ from ..epilogue.fold import to_f32
 from ..epilogue.ir import FULL, Extent, Input, Shape, in_order
 from ..epilogue.totals import totals_of_tiles
 from ..recipe.model import Output, Recipe, Size
+from ..recipe.signature import signature_of
 from .formats import decode
 from .operands import EncodedMatrix, Side, read_matrix
 
@@ -36,12 +37,26 @@ class ProductPart:
         return slice(extent.count(self.rows.start), extent.count(self.rows.stop))
 
 
+def _in_one_batch_dimension(recipe: Recipe, arguments: Arguments) -> Arguments:
+    if recipe.problem != "batched":
+        return arguments
+    specs = [spec for spec in signature_of(recipe).arguments if spec.has_e and arguments.get(spec.name) is not None]
+    leading = {spec.name: arguments[spec.name].dim() - len(spec.dims) + 1 for spec in specs}
+    batches = torch.broadcast_shapes(*(arguments[name].shape[:count] for name, count in leading.items()))
+
+    def flat(tensor: Tensor, count: int) -> Tensor:
+        rest = tensor.shape[count:]
+        return tensor.expand((*batches, *rest)).reshape(math.prod(batches), *rest)
+
+    return {**arguments, **{name: flat(arguments[name], count) for name, count in leading.items()}}
+
+
 class ReferenceCall:
     """Arguments whose shapes and dtypes are known to fit the recipe."""
 
     def __init__(self, recipe: Recipe, arguments: Arguments) -> None:
         self.recipe = recipe
-        self.arguments = arguments
+        self.arguments = arguments = _in_one_batch_dimension(recipe, arguments)
         self.device: torch.device = arguments["a"].device
         experts = 1
         if recipe.problem != "dense":

@@ -30,7 +30,7 @@ class KernelArgument:
 class TmaCoordinate(NamedTuple):
     """One coordinate of a tensor map: a position of the work tile or of the K step, divided by `span`."""
 
-    source: Literal["batch", "m0", "n0", "k0", "window", "k_in_window", "zero"]
+    source: Literal["batch", "a_batch", "b_batch", "m0", "n0", "k0", "window", "k_in_window", "zero"]
     span: Fraction | int = 1
 
 
@@ -101,6 +101,12 @@ def depths(recipe: Recipe) -> tuple[KernelArgument, ...]:
         return (size("k"),)
     names = enumerate(["k", *recipe.further("k")])
     return tuple(KernelArgument(name, "scalar", (Parameter(name, "depth", "i32", dim=term),)) for term, name in names)
+
+
+def broadcast(side: str) -> list[KernelArgument]:
+    """Which of an operand's matrices each batch takes."""
+    names = enumerate(f"{side}_{field}" for field in ("outer", "inner", "period"))
+    return [KernelArgument(name, "scalar", (Parameter(name, "broadcast", "i32", side, dim),)) for dim, name in names]
 
 
 def chosen(name: str, kind: Literal["tile", "geometry"]) -> KernelArgument:

@@ -9,7 +9,7 @@ from ..recipe.model import Problem, Recipe, Size
 from ..recipe.signature import signature_of, sizes_of
 from ..runtime.dispatch import Work
 from ..runtime.launch import View
-from .arguments import KernelArgument, depths, pointer_view, segment_widths, size
+from .arguments import KernelArgument, broadcast, depths, pointer_view, segment_widths, size
 from .plan import Plan
 
 _XCDS = 8  # of an AMD GPU, each with its own L2
@@ -47,7 +47,7 @@ class Distribution:
 _OFFSETS = pointer_view(View("offsets", "offsets", False, 4), "i32", 4, 1)
 PROBLEMS: dict[Problem, ProblemVariant] = {
     "dense": ProblemVariant("shared/scheduler/dense.py.j2"),
-    "batched": ProblemVariant("shared/scheduler/batched.py.j2", (size("e"),)),
+    "batched": ProblemVariant("shared/scheduler/batched.py.j2", (size("e"), *broadcast("a"), *broadcast("b"))),
     "ragged_m": ProblemVariant("shared/scheduler/ragged_m.py.j2", (_OFFSETS,), ragged_m=True),
     "ragged_k": ProblemVariant("shared/scheduler/ragged_k.py.j2", (_OFFSETS,), ragged_k=True),
 }

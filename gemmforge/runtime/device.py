@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..targets import TARGETS
@@ -13,6 +13,8 @@ from .launch import Parameter
 
 if TYPE_CHECKING:
     import torch
+
+    from .batches import Broadcast
 
 
 class DriverError(RuntimeError):
@@ -29,6 +31,7 @@ class Call:
     views: Mapping[str, torch.Tensor]
     numbers: Mapping[str, float]
     absent: Set[str] = frozenset()  # the views of inputs that are None. They show some other tensor's bytes
+    broadcasts: Mapping[str, Broadcast] = field(default_factory=dict)  # by side, for a batched problem
 
     def value(self, parameter: Parameter) -> Any:
         """A parameter's value. For a pointer or a tensor map that is the view itself."""
@@ -49,6 +52,8 @@ class Call:
                 return self.work.widths[parameter.dim]
             case "depth":
                 return self.work.depths[parameter.dim]
+            case "broadcast":
+                return self.broadcasts[parameter.source][parameter.dim]
             case "number":
                 return self.numbers[parameter.source]
             case "tile":

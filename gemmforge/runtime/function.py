@@ -205,7 +205,7 @@ class Function:
         self._warn_of_copies(views.broken)
         specs = [signature.arguments[at] for at in self._number_places]
         named_numbers = {spec.name: spec.number_type(number) for spec, number in zip(specs, numbers, strict=True)}
-        call = Call(choice.binary, choice.geometry, work, views.views, named_numbers, views.absent)
+        call = Call(choice.binary, choice.geometry, work, views.views, named_numbers, views.absent, views.broadcasts)
         relaunch = launch_phases(device, call, sizes, multiplies)
         views.finish()
         if relaunch and views.in_place and key:

@@ -48,6 +48,7 @@ class Parameter:
     | size       | "m", "n", "k" or "e"     | that size of the problem                                |
     | width      |                          | the width of the part of `b` whose number is `dim`      |
     | depth      |                          | the K of the term whose number, from 0, is `dim`        |
+    | broadcast  | "a" or "b"               | the field of its `Broadcast` whose number is `dim`      |
     | number     | a `float` or `int` input | its value                                               |
     | tile       | a field of `DynamicTile` | its value in the tile that the launch chose             |
     | geometry   | a field of `Geometry`    | its value                                               |
@@ -67,6 +68,7 @@ class Parameter:
         "size",
         "width",
         "depth",
+        "broadcast",
         "number",
         "tile",
         "geometry",

@@ -10,7 +10,7 @@ import math
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ class Sizes:
     widths: Mapping[str, int] = field(default_factory=dict)  # of the parts of `b`; N is their sum
     k2: int = 0  # of further terms
     k3: int = 0
+    batches: tuple[int, ...] | None = None  # the leading dimensions of a batched call, which flatten into E
 
     def of(self, axis: str) -> int:
         size = getattr(self, axis)
@@ -107,6 +108,15 @@ class Argument:
         """The dimension that the leading dimensions of `a` stand in for."""
         return self.dims.index(Dim("m")) if Dim("m") in self.dims else None
 
+    @property
+    def has_e(self) -> bool:
+        return self.dims[:1] == (Dim("e"),)
+
+    @property
+    def side(self) -> str:
+        """Of an operand or its scales: "a" or "b"."""
+        return "" if not self.format else "b" if any(dim.axis == "n" for dim in self.dims) else "a"
+
     def flat_shape(self, sizes: Sizes) -> tuple[int, ...]:
         """The shape that the kernel sees. A dimension of any length is given as 1."""
         return tuple(dim.length(sizes) for dim in self.dims)
@@ -114,6 +124,8 @@ class Argument:
     def shape(self, sizes: Sizes) -> tuple[int, ...]:
         """The shape that the caller sees."""
         flat, at = self.flat_shape(sizes), self.row_dim
+        if sizes.batches is not None and self.has_e:
+            return *sizes.batches, *flat[1:]
         return flat if sizes.leading is None or at is None else (*flat[:at], *sizes.leading, *flat[at + 1 :])
 
     def allocate(self, sizes: Sizes, device: torch.device | str) -> torch.Tensor:
@@ -122,7 +134,7 @@ class Argument:
         shape = self.shape(sizes)
         if not self.column_major:
             return torch.empty(shape, dtype=self.dtype, device=device)
-        batch = len(self.dims) - 2
+        batch = len(shape) - 2 if self.has_e else 0
         order = (*range(batch), len(shape) - 1, *range(batch, len(shape) - 1))
         return torch.empty_permuted(shape, order, dtype=self.dtype, device=device)
 
@@ -191,6 +203,8 @@ class Signature:
         lines += [f"N is {' + '.join(self.parts)}, where a weight's name stands for its width."] * bool(self.parts)
         met = (dict.fromkeys(segment) for segment in self.segments)
         lines += [f"{' and '.join(names)} must be equally wide." for names in met if len(names) > 1]
+        batched = "E may stand for any number of leading dimensions, along which operands broadcast."
+        lines += [batched] * (self.problem == "batched")
         lines += ["M may stand for any number of leading dimensions."] * self.leading
         return "\n".join([*lines, "Lengths that are quotients round up."])
 
@@ -316,6 +330,11 @@ class Signature:
                 if spec is self.arguments[0]:
                     found["leading"] = shape[:-1]
                 shape = (math.prod(shape[:-1]), shape[-1])
+            if self.problem == "batched" and (extra := len(shape) - len(spec.dims) + 1) >= 0:
+                if spec in self.operands:
+                    found["batches"] = self._broadcast(label, found.get("batches", ()), shape[:extra])
+                    found["e"] = math.prod(found["batches"])
+                shape = (found["e"], *shape[extra:])
             if len(shape) != len(spec.dims):
                 raise ValueError(
                     f"{self.name}: {label} must be {len(spec.dims)}-D, of shape {spec.shape_text}, got {list(shape)}"
@@ -327,13 +346,26 @@ class Signature:
             found["n"] = sum(widths.values())
         return Sizes(**found, widths=widths)
 
+    def _broadcast(self, label: str, batches: tuple[int, ...], own: tuple[int, ...]) -> tuple[int, ...]:
+        pairs = list(zip_longest(batches[::-1], own[::-1], fillvalue=1))[::-1]
+        if any(x != y and x != 1 and y != 1 for x, y in pairs):
+            raise ValueError(
+                f"{self.name}: {label} has the leading dimensions {list(own)}, "
+                f"which do not broadcast with {list(batches)}"
+            )
+        return tuple(y if x == 1 else x for x, y in pairs)
+
     def _check_shape(self, label: str, spec: Argument, tensor: torch.Tensor, sizes: Sizes) -> None:
         shape = tuple(tensor.shape)
-        flat = spec.name == "a_scale" and spec.keyword and len(shape) == len(spec.dims)
+        flat = self.leading and spec.name == "a_scale" and spec.keyword and len(shape) == len(spec.dims)
         wanted = list(spec.flat_shape(sizes) if flat else spec.shape(sizes))
-        for at, dim in enumerate(spec.dims[: len(shape)]):
-            if dim.axis == "any" or (spec.scatter and dim.axis == "scattered"):
+        for at in range(-min(len(shape), len(spec.dims)), 0):
+            if spec.dims[at].axis == "any" or (spec.scatter and spec.dims[at].axis == "scattered"):
                 wanted[at] = shape[at]
+        if sizes.batches is not None and spec.side and len(spec.dims) - 1 <= len(shape) <= len(wanted):
+            wanted = wanted[len(wanted) - len(shape) :]
+            for at in range(len(shape) - len(spec.dims) + 1):
+                wanted[at] = 1 if shape[at] == 1 else wanted[at]
         if len(shape) != len(wanted) or any(have != want for have, want in zip(shape, wanted, strict=True)):
             problem = f"M = {sizes.m}, N = {sizes.n}, K = {sizes.k}" + (f", E = {sizes.e}" * (self.problem != "dense"))
             problem += "".join(f", {name} = {width}" for name, width in sizes.widths.items())

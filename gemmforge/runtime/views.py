@@ -1,10 +1,12 @@
 """Turns a call's tensors into the views that a binary wants, through padded copies where they break a rule."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
 
+from .batches import Broadcast, broadcast_of, expanded
 from .bits import bits_of, copy_bits
 from .integers import round_up
 from .launch import Launch, View
@@ -66,12 +68,20 @@ class CallViews:
     views: dict[str, torch.Tensor] = field(default_factory=dict)
     owners: dict[str, int] = field(default_factory=dict)  # the tensor that each view lies in
     absent: set[str] = field(default_factory=set)  # as in `Call`
+    broadcasts: dict[str, Broadcast] = field(default_factory=dict)  # of each operand of a batched call
     broken: list[tuple[str, str]] = field(default_factory=list)  # each copied tensor, and the rule that it broke
     in_place: bool = True  # every view lies in the caller's own memory
     _flat: dict[int, torch.Tensor] = field(default_factory=dict)
     _copies: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)
 
     def add(self, regions: Sequence[Region], tensors: Sequence[torch.Tensor | None]) -> None:
+        if self.sizes.batches is not None:
+            specs = [argument for argument in self.signature.arguments if not argument.is_number]
+            for side in "ab":
+                own = [
+                    (spec, x) for spec, x in zip(specs, tensors, strict=False) if spec.side == side and x is not None
+                ]
+                self.broadcasts[side] = broadcast_of(own, self.sizes.batches)
         for region in regions:
             if (tensor := tensors[region.tensor]) is not None:
                 self._add_given(region, tensor)
@@ -120,9 +130,14 @@ class CallViews:
                 self._copies.append((negated, tensor))
         if tensor.dtype != spec.dtype and tensor.element_size() == spec.dtype.itemsize:
             tensor = tensor.view(spec.dtype)
+        shape = spec.flat_shape(self.sizes)
+        if (batches := self.sizes.batches) is not None and spec.has_e:
+            if spec.side:
+                kept = (slice(None if own else 1) for own in self.broadcasts[spec.side].kept)
+                tensor = expanded(spec, tensor, batches)[tuple(kept)]
+            shape = (math.prod(tensor.shape[: len(batches)]), *tensor.shape[len(batches) :])
         if tensor.dim() == len(spec.dims):
             return tensor
-        shape = spec.flat_shape(self.sizes)
         try:
             return tensor.view(shape)
         except RuntimeError:

@@ -84,7 +84,8 @@ def test_it_is_the_same_recipe_as_its_yaml_twin(backend):
 
 def test_every_parsed_program_is_accepted_unchanged():
     catalogue = [recipe for file in find_recipe_files([RECIPES]) for recipe in load_recipes(file)]
-    keys = "terms a b outputs inputs groups problem layout acc gather scatter fast_math fast_accum wanted shapes doc epilogue"
+    keys = "a b outputs inputs groups problem layout acc terms gather scatter"
+    keys += " fast_math fast_accum wanted shapes doc epilogue"
     for parsed in (*catalogue, *map(random_recipe, range(60))):
         program = replace(parsed.program, multiples=())
         recipe = make(program, parsed.name, **{key: getattr(parsed, key) for key in keys.split()})

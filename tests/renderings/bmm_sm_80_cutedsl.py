@@ -137,6 +137,12 @@ class Problem(NamedTuple):
     n: I32
     k: I32
     e: I32
+    a_outer: I32
+    a_inner: I32
+    a_period: I32
+    b_outer: I32
+    b_inner: I32
+    b_period: I32
 
 
 class EpilogueArguments(NamedTuple):
@@ -163,6 +169,12 @@ def kernel(
     n: I32,
     k: I32,
     e: I32,
+    a_outer: I32,
+    a_inner: I32,
+    a_period: I32,
+    b_outer: I32,
+    b_inner: I32,
+    b_period: I32,
     to_out_pointer: I64,
     to_out_extent0: I32,
     to_out_extent1: I32,
@@ -174,7 +186,18 @@ def kernel(
         a=View(a_pointer, (a_extent0, a_extent1, a_extent2), (a_stride0, a_stride1)),
         b=View(b_pointer, (b_extent0, b_extent1, b_extent2), (b_stride0, b_stride1)),
     )
-    problem = Problem(m=m, n=n, k=k, e=e)
+    problem = Problem(
+        m=m,
+        n=n,
+        k=k,
+        e=e,
+        a_outer=a_outer,
+        a_inner=a_inner,
+        a_period=a_period,
+        b_outer=b_outer,
+        b_inner=b_inner,
+        b_period=b_period,
+    )
     arguments = EpilogueArguments(
         to_out=View(to_out_pointer, (to_out_extent0, to_out_extent1, to_out_extent2), (to_out_stride0, to_out_stride1)),
         m=m,
@@ -194,6 +217,12 @@ def kernel(
         n,
         k,
         e,
+        a_outer,
+        a_inner,
+        a_period,
+        b_outer,
+        b_inner,
+        b_period,
         to_out_extent0,
         to_out_extent1,
         to_out_extent2,
@@ -354,13 +383,13 @@ def tile_sources(operands, work):
 
 def a_source(view, work, first):
     pointer, extents, strides = view
-    pointer = pointer + to_i64(work.batch) * strides[0] * 2
+    pointer = pointer + to_i64(work.a_batch) * strides[0] * 2
     return Source(pointer, extents[-2], extents[-1], strides[-1], first)
 
 
 def b_source(view, work, first):
     pointer, extents, strides = view
-    pointer = pointer + to_i64(work.batch) * strides[0] * 2
+    pointer = pointer + to_i64(work.b_batch) * strides[0] * 2
     return Source(pointer, extents[-2], extents[-1], strides[-1], first)
 
 
@@ -424,6 +453,8 @@ class WorkTile(NamedTuple):
     steps: I32  # of TILE_K. An empty range takes one step of zeros, so no mainloop is ever skipped
     segment: I32  # which of the weights in `parts` it multiplies by. Each has its own columns from 0
     term: I32  # which product a load belongs to
+    a_batch: I32  # the operands' matrices, which are the batch's unless they are broadcast
+    b_batch: I32
 
 
 class TileScheduler(NamedTuple):
@@ -458,7 +489,14 @@ def locate_tile(problem, tile):
     per_batch = tile_rows(problem.m) * tile_cols(problem)
     batch = quotient(tile, per_batch)
     m0, n0 = rasterise(tile - batch * per_batch, problem.m, problem)
-    return whole_k_tile(problem, batch, m0, n0, problem.m)
+    a_batch = matrix_at(batch, problem.a_outer, problem.a_inner, problem.a_period)
+    b_batch = matrix_at(batch, problem.b_outer, problem.b_inner, problem.b_period)
+    return whole_k_tile(problem, batch, a_batch, b_batch, m0, n0, problem.m)
+
+
+def matrix_at(batch, outer, inner, period):
+    """An operand is broadcast over some leading dimensions, and has no matrices of its own for those."""
+    return quotient(batch, outer) * period + remainder(quotient(batch, inner), period)
 
 
 def all_k(problem):
@@ -469,10 +507,20 @@ def term_tile(problem, work, TERM):
     return work
 
 
-def whole_k_tile(problem, batch, m0, n0, row_end):
+def whole_k_tile(problem, batch, a_batch, b_batch, m0, n0, row_end):
     segment, n0 = find_segment(problem, n0)
     return WorkTile(
-        batch, m0, n0, row_end, constant(0, I32), all_k(problem), count_steps(all_k(problem)), segment, constant(0, I32)
+        batch,
+        m0,
+        n0,
+        row_end,
+        constant(0, I32),
+        all_k(problem),
+        count_steps(all_k(problem)),
+        segment,
+        constant(0, I32),
+        a_batch,
+        b_batch,
     )
 
 
@@ -822,6 +870,12 @@ def quotient(x, y):
 
 
 @pointwise
+def remainder(x, y):
+    kind, x, y = alike(x, y)
+    return kind(arith.remsi(x, y))
+
+
+@pointwise
 def to_i64(x):
     return where(x, I64(1), 0) if isinstance(x, BOOL) else x.to(I64)
 
@@ -848,6 +902,12 @@ def host(
     n: I32,
     k: I32,
     e: I32,
+    a_outer: I32,
+    a_inner: I32,
+    a_period: I32,
+    b_outer: I32,
+    b_inner: I32,
+    b_period: I32,
     to_out_pointer: I64,
     to_out_extent0: I32,
     to_out_extent1: I32,
@@ -873,6 +933,12 @@ def host(
         n,
         k,
         e,
+        a_outer,
+        a_inner,
+        a_period,
+        b_outer,
+        b_inner,
+        b_period,
         to_out_pointer,
         to_out_extent0,
         to_out_extent1,

@@ -310,7 +310,7 @@ def load_b(operands, work, k0, stage, policy=None):
 
 def b_coordinates(work, k0):
     """Outermost first."""
-    return (work.batch, work.n0, k0)
+    return (work.b_batch, work.n0, k0)
 
 
 def tma_load(copies, coordinates, start, stage, policy=None):
@@ -452,6 +452,8 @@ class WorkTile(NamedTuple):
     steps: I32  # of TILE_K. An empty range takes one step of zeros, so no mainloop is ever skipped
     segment: I32  # which of the weights in `parts` it multiplies by. Each has its own columns from 0
     term: I32  # which product a load belongs to
+    a_batch: I32  # the operands' matrices, which are the batch's unless they are broadcast
+    b_batch: I32
 
 
 class TileScheduler(NamedTuple):
@@ -534,7 +536,7 @@ def locate_tile(problem, tile):
         start = where(found, start, end)
         within = where(found, within, within - tiles)
     m0, n0 = rasterise(within, end - start, problem)
-    return whole_k_tile(problem, expert, start + m0, n0, end)
+    return whole_k_tile(problem, expert, expert, expert, start + m0, n0, end)
 
 
 def steps_of_tile(problem, tile):
@@ -554,10 +556,20 @@ def all_k(problem):
     return problem.k
 
 
-def whole_k_tile(problem, batch, m0, n0, row_end):
+def whole_k_tile(problem, batch, a_batch, b_batch, m0, n0, row_end):
     segment, n0 = find_segment(problem, n0)
     return WorkTile(
-        batch, m0, n0, row_end, constant(0, I32), all_k(problem), count_steps(all_k(problem)), segment, constant(0, I32)
+        batch,
+        m0,
+        n0,
+        row_end,
+        constant(0, I32),
+        all_k(problem),
+        count_steps(all_k(problem)),
+        segment,
+        constant(0, I32),
+        a_batch,
+        b_batch,
     )
 
 

@@ -349,6 +349,8 @@ class WorkTile(NamedTuple):
     steps: gl.tensor  # of TILE_K. An empty range takes one step of zeros, so no mainloop is ever skipped
     segment: gl.tensor  # which of the weights in `parts` it multiplies by. Each has its own columns from 0
     term: gl.tensor  # which product a load belongs to
+    a_batch: gl.tensor  # the operands' matrices, which are the batch's unless they are broadcast
+    b_batch: gl.tensor
 
 
 class TileScheduler(NamedTuple):
@@ -398,7 +400,19 @@ def locate_tile(problem, tile):
     k_end = maximum(k_begin, minimum(read_offset(problem, expert), problem.k))
     m0, n0 = rasterise(tile - expert * per_expert, problem.m, problem)
     segment, n0 = find_segment(problem, n0)
-    return WorkTile(expert, m0, n0, problem.m, k_begin, k_end, count_steps(k_end - k_begin), segment, constant(0, I32))
+    return WorkTile(
+        expert,
+        m0,
+        n0,
+        problem.m,
+        k_begin,
+        k_end,
+        count_steps(k_end - k_begin),
+        segment,
+        constant(0, I32),
+        expert,
+        expert,
+    )
 
 
 @gluon.jit
@@ -496,6 +510,8 @@ def subtile_at(work, i):
         work.steps,
         work.segment,
         work.term,
+        work.a_batch,
+        work.b_batch,
     )
 
 

@@ -311,6 +311,8 @@ class WorkTile(NamedTuple):
     steps: gl.tensor  # of TILE_K. An empty range takes one step of zeros, so no mainloop is ever skipped
     segment: gl.tensor  # which of the weights in `parts` it multiplies by. Each has its own columns from 0
     term: gl.tensor  # which product a load belongs to
+    a_batch: gl.tensor  # the operands' matrices, which are the batch's unless they are broadcast
+    b_batch: gl.tensor
 
 
 class TileScheduler(NamedTuple):
@@ -347,7 +349,8 @@ def count_tiles(problem):
 @gluon.jit
 def locate_tile(problem, tile):
     m0, n0 = rasterise(tile, problem.m, problem)
-    return whole_k_tile(problem, constant(0, I32), m0, n0, problem.m)
+    batch = constant(0, I32)
+    return whole_k_tile(problem, batch, batch, batch, m0, n0, problem.m)
 
 
 @gluon.jit
@@ -356,10 +359,20 @@ def all_k(problem):
 
 
 @gluon.jit
-def whole_k_tile(problem, batch, m0, n0, row_end):
+def whole_k_tile(problem, batch, a_batch, b_batch, m0, n0, row_end):
     segment, n0 = find_segment(problem, n0)
     return WorkTile(
-        batch, m0, n0, row_end, constant(0, I32), all_k(problem), count_steps(all_k(problem)), segment, constant(0, I32)
+        batch,
+        m0,
+        n0,
+        row_end,
+        constant(0, I32),
+        all_k(problem),
+        count_steps(all_k(problem)),
+        segment,
+        constant(0, I32),
+        a_batch,
+        b_batch,
     )
 
 
@@ -479,6 +492,8 @@ def subtile_at(work, i):
         work.steps,
         work.segment,
         work.term,
+        work.a_batch,
+        work.b_batch,
     )
 
 

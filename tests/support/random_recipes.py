@@ -125,6 +125,7 @@ class Value:
     whole: bool = True  # reaches `acc` with no chunked split
     row_groups: tuple = ()
     col_groups: tuple = ()
+    width: str = "n"  # or a part's name
 
 
 def random_recipe_text(seed, any_size=False, **keys):
@@ -142,6 +143,7 @@ class _Writer:
         self.options = random.Random(f"options {seed}")  # for keys that leave the epilogue's text as it is
         self.seed, self.keys = seed, keys
         self.has_runs = False
+        self.parts = []
         self.odd_size = self.random.choice(OTHER_SIZES) if any_size else None
         self.rows_reduce = keys.get("problem") != "ragged_m" and not keys.get("scatter")
         self.unused_names = self.random.sample(AWKWARD_NAMES, 6)
@@ -151,7 +153,7 @@ class _Writer:
         self.chunked_acc = self.reduced_whole = False
 
     def write(self):
-        current = self.broadcast_back(Value("acc")) if self.odd_size else Value("acc")
+        current = self.broadcast_back(Value("acc")) if self.odd_size else self.product()
         steps = (
             self.unary,
             self.binary,
@@ -176,7 +178,8 @@ class _Writer:
             "name": f"random_{self.seed}",
             "layout": "tn" if self.keys.get("problem") == "ragged_k" else self.pick("nt", "nt", "nn", "tn", "tt"),
             "a": dtype,
-            "b": dtype,
+            "b": {"dtype": dtype, "parts": self.parts} if self.parts else dtype,
+            "terms": self.options.choice((1, 1, 1, 1, 2, 3)) if self.has_plain_k else 1,
             "fast_math": self.chance(0.15),
             "inputs": self.inputs,
             "groups": self.groups,
@@ -185,6 +188,25 @@ class _Writer:
         }
         head = yaml.safe_dump(recipe, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
         return head + "epilogue: |\n" + "".join(f"  {line}\n" for line in self.lines)
+
+    @property
+    def has_plain_k(self):
+        return not ({"a", "b", "gather"} & set(self.keys)) and self.keys.get("problem") != "ragged_k"
+
+    def product(self):
+        """`acc`, or one weight's columns of it. Another weight may meet that one, and the last is stored."""
+        if "b" in self.keys or self.options.random() < 0.7:
+            return Value("acc")
+        self.parts = [f"w{number}" for number in range(self.options.randint(2, 4))]
+        values = [Value(f"z{number}", width=part) for number, part in enumerate(self.parts)]
+        self.options.shuffle(values)
+        self.lines.append(f"{', '.join(sorted(value.name for value in values))} = parts(acc)")
+        if self.options.random() < 0.5:
+            values = [replace(value, span=Fraction(2)) for value in values]
+            values[0] = self.combine(values[0], values.pop().name)
+        for other in values[1:2]:
+            self.store(self.binary(other))
+        return values[0]
 
     # Steps: each takes the current value and gives the next.
 
@@ -212,7 +234,20 @@ class _Writer:
             reduced = self.combine(reduced, coarser.name) if self.chance(0.5) else coarser
         return self.combine(x, reduced.name)
 
+    def total(self, x):
+        """Stores a reduction over a whole axis, or over both."""
+        axes = self.options.choice(("n", "n", "m", "nm", "mn") if self.rows_reduce else ("n",))
+        op, before, after = self.options.choice([each for each in REDUCTIONS if "size" not in "".join(each)])
+        text = after.format(r=f"{op}({before.format(x=x.name)}, all_{axes[0]})", root=16)
+        self.groups |= {f"all_{axis}": {"axis": axis, "size": "all"} for axis in axes}
+        if self.options.random() < 0.5:
+            text = f"{text} + {self.tensor([self.height(x) if axes[0] == 'n' else self.width(x)], FLOAT_INPUTS)}"
+        name = self.assign(x, f"mean({text}, all_{axes[1]})" if axes[1:] else text).name
+        self.outputs[name] = self.options.choice(("f32", "bf16"))
+
     def side_output(self, x):
+        if self.options.random() < 0.4:
+            self.total(x)
         value = (self.chance(0.75) and self.reduce(x)) or x
         if value is not x and self.chance(0.3):
             value = self.pick(self.reduce, self.reshape_reduced)(value) or value
@@ -381,7 +416,7 @@ class _Writer:
         return "/".join(["m", *x.row_groups])
 
     def width(self, x):
-        exact = "n" if x.scale == 1 else f"{x.scale}*n" if x.scale > 1 else f"n/{1 / x.scale}"
+        exact = x.width if x.scale == 1 else f"{x.scale}*{x.width}" if x.scale > 1 else f"{x.width}/{1 / x.scale}"
         return "/".join([exact, *x.col_groups])
 
     def store(self, x):

@@ -43,6 +43,9 @@ def test_they_use_the_whole_language():
         *product((0, 1), (0, 1))
     }
     assert {len(recipe.row_lists) for recipe in recipes} >= {0, 1}
+    assert {recipe.terms for recipe in recipes} == {1, 2, 3}
+    assert {len(segment) for recipe in recipes for segment in recipe.segments} == {1, 2}
+    assert found(ir.Total, lambda node: (node.axis, node.shape == ir.Shape())) == {*product("mn", (False, True))}
     assert found(ir.Broadcast, lambda node: node.axis) == found(ir.Coordinate, lambda node: node.axis) == {"m", "n"}
     assert found(ir.Read, lambda node: len(node.args)) == {0, 1, 2}
     assert {output.dtype for recipe in recipes for output in recipe.outputs} == set(DTYPES.values())

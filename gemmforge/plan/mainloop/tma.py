@@ -132,7 +132,7 @@ class TmaLoad:
     @property
     def coordinates(self) -> tuple[TmaCoordinate, ...]:
         """Of a step's tile in the tensor map, outermost first."""
-        batch = (TmaCoordinate("batch"),) if self.tile.access.batched else ()
+        batch = (TmaCoordinate("a_batch" if self.side == "a" else "b_batch"),) if self.tile.access.batched else ()
         return *batch, *self._matrix_coordinates()
 
     def _matrix_coordinates(self) -> tuple[TmaCoordinate, ...]:
