@@ -37,6 +37,8 @@ def _summed(axis: str, size: int) -> dict[str, Any]:
     return {"groups": {"g": {"axis": axis, "size": size}}, "epilogue": "out = acc - sum(acc, g)"}
 
 
+_TOTAL = {"groups": {"g": {"axis": "n", "size": "all"}}, "epilogue": "out = sum(acc, g)"}
+
 # A row is served where all of its samples are. `a` is bf16, and `b` is like `a`, unless given.
 _SCALED = {
     "Blockwise fp8": [{"a": _scaled("e4m3", "f32", 1, 128), "b": _scaled("e4m3", "f32", 128, 128)}],
@@ -52,6 +54,7 @@ _FEATURES = {
     "Groups of 96, 160, 192, 224": [_summed("n", size) for size in (96, 160, 192, 224)],
     "`batched`, `ragged_m`, `ragged_k`": [{"problem": problem} for problem in ("batched", "ragged_m", "ragged_k")],
     "`gather`, `scatter`": [{"problem": "ragged_m", "gather": True, "scatter": True}],
+    "`parts`, `terms`, `size: all`": [{"b": {"dtype": "bf16", "parts": ["x", "y"]}}, {"terms": 3}, _TOTAL],
     "e4m3, e5m2": [{"a": "e4m3", "b": "e5m2"}],
     "i8": [{"a": "i8"}],
     "`acc: f16`": [{"a": "f16", "acc": "f16"}],

@@ -12,7 +12,7 @@ from ..dtypes import E2M1, E8M0, Dtype
 from ..epilogue import ir
 from ..epilogue.ops import POINTWISE
 from ..recipe.model import Output, Recipe, Size
-from ..recipe.sizes import completed, first_column
+from ..recipe.widths import completed, first_column
 from . import idioms
 
 _DIMS: dict[ir.Axis, int] = {"m": -2, "n": -1}

@@ -13,7 +13,7 @@ from ..epilogue import ir
 from ..epilogue.fold import to_f32
 from ..epilogue.totals import is_full, totals_of_tiles
 from ..recipe.model import Output
-from ..recipe.sizes import first_column
+from ..recipe.widths import first_column
 from . import maths
 from .formats import round_to
 from .problem import KIND_TYPES, ProductPart, ReferenceCall

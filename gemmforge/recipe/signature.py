@@ -9,7 +9,7 @@ from ..epilogue.parts import padded
 from ..runtime.signature import Argument, Dim, Rule, Signature, Sizes
 from .in_place import overwritable_inputs
 from .model import Operand, Output, Recipe, Size
-from .sizes import completed
+from .widths import completed
 
 _E, _K = (Dim("e"),), Dim("k")
 _TILE_ROWS, _TILE_BYTES = 16, 32  # of a pre-tiled operand

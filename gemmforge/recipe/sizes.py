@@ -1,13 +1,13 @@
-"""The sizes that a recipe is tuned and timed on, and how N divides among the weights in `parts`."""
+"""The sizes that a recipe is tuned and timed on."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..epilogue.ir import Part
 from ..epilogue.rules import broken_rule, width_step
-from ..runtime.integers import ceil_div, round_up
+from ..runtime.integers import round_up
 from .model import Recipe, Size
 from .spellings import BrokenRule, Complaint
+from .widths import completed
 
 _DEFAULT_SHAPES = {
     "dense": (Size(4096, 4096, 4096), Size(512, 4096, 4096), Size(16, 4096, 4096)),
@@ -15,7 +15,6 @@ _DEFAULT_SHAPES = {
     "ragged_m": (Size(8192, 2048, 2048, 8),),
     "ragged_k": (Size(2048, 2048, 8192, 8),),
 }
-_DEFAULT_RANK = 16  # the K of a further term
 _DEFAULT_STEP = 128  # of a part's width, which then suits every vector, small tile and block of scales
 
 
@@ -51,30 +50,6 @@ def checked_size(recipe: Recipe, size: Size) -> Size:
                 problem = f"{key} cannot be {value}: a pre-tiled operand needs a multiple of {length}"
                 raise BrokenRule((key,), problem, f"Use {round_up(value, length)}.")
     return size
-
-
-def completed(recipe: Recipe, size: Size, step: int = 1, shares: Sequence[int] = ()) -> Size:
-    """Gives further terms their K, and divides N among the parts in multiples of `step`, which may make it larger.
-
-    `shares` default to the proportions of the recipe's first size. Parts that meet come out equally wide.
-    """
-    parts, further = (
-        recipe.b.parts,
-        recipe.shapes[0].further if recipe.shapes else (_DEFAULT_RANK,) * (recipe.terms - 1),
-    )
-    size = replace(size, further=size.further or further)
-    if size.widths or not parts:
-        return size
-    share = dict(zip(parts, shares or (recipe.shapes[0].widths if recipe.shapes else [1] * len(parts)), strict=False))
-    share |= {name: share[segment[0]] for segment in recipe.segments for name in segment}
-    widths = tuple(round_up(ceil_div(size.n * each, sum(share.values())), step) for each in share.values())
-    return replace(size, n=sum(widths), widths=widths)
-
-
-def first_column(recipe: Recipe, size: Size, node: Part) -> int:
-    """Of a part, in the value that it is taken from."""
-    assert node.shape.cols
-    return node.shape.cols.count(sum(size.widths[: recipe.b.parts.index(node.shape.cols.part)]))
 
 
 def _with_checked_widths(recipe: Recipe, size: Size) -> Size:

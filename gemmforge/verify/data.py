@@ -13,7 +13,7 @@ from ..oracle.formats import encode
 from ..oracle.operands import Side, operand_of, store_matrix
 from ..recipe.model import Recipe, Size
 from ..recipe.signature import signature_of, sizes_of
-from ..recipe.sizes import completed
+from ..recipe.widths import completed
 from ..runtime.integers import ceil_div
 from ..runtime.signature import Argument
 from .roles import ANY_LENGTH, index_ranges, positive_inputs, seed_inputs

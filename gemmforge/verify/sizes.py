@@ -6,7 +6,7 @@ from fractions import Fraction
 from ..epilogue.rules import width_step
 from ..recipe.model import Recipe, Size
 from ..recipe.signature import signature_of
-from ..recipe.sizes import completed
+from ..recipe.widths import completed
 from ..runtime.integers import round_up
 from ..runtime.signature import Sizes
 

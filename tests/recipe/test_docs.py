@@ -5,11 +5,11 @@ import pytest
 
 from gemmforge.dtypes import DTYPES
 from gemmforge.epilogue.forms import FUNCTIONS
-from gemmforge.paths import RECIPES
-from gemmforge.recipe.load import load_recipe, recipes_from_text
-from gemmforge.recipe.schema import OperandKeys, RecipeKeys
+from gemmforge.recipe.load import recipes_from_text
+from gemmforge.recipe.schema import GroupKeys, InputKeys, RecipeKeys, WeightKeys
 from gemmforge.recipe.serial import fingerprint
 from gemmforge.targets import TARGETS
+from tests.support.families import recipe_named
 from tests.support.recipe_text import OPERANDS, load
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -29,11 +29,12 @@ def test_every_example_of_the_tutorial_is_a_lesson():
 
 @pytest.mark.parametrize("name", LESSONS)
 def test_a_lesson_is_its_catalogue_recipe(name):
-    assert fingerprint(load(OPERANDS + LESSONS[name])) == fingerprint(load_recipe(RECIPES / f"{name}.yaml"))
+    operands = "a: bf16\n" if LESSONS[name].startswith("b:") else OPERANDS
+    assert fingerprint(load(operands + LESSONS[name])) == fingerprint(recipe_named(name))
 
 
 def test_every_word_of_the_language_is_documented():
     spellings = [alias for dtype in DTYPES.values() for alias in dtype.aliases]
-    words = [*RecipeKeys.model_fields, *OperandKeys.model_fields, *DTYPES, *spellings, *TARGETS]
+    words = [*RecipeKeys.model_fields, *WeightKeys.model_fields, *DTYPES, *spellings, *TARGETS]
     assert [word for word in words if f"`{word}`" not in REFERENCE] == []
-    assert set(FUNCTIONS) <= set(re.findall(r"\w+", TUTORIAL))
+    assert {*FUNCTIONS, *InputKeys.model_fields, *GroupKeys.model_fields} <= set(re.findall(r"\w+", TUTORIAL))
