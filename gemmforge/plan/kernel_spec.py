@@ -13,7 +13,7 @@ from ..targets import Target
 from .arguments import KernelArgument, chosen
 from .epilogue.arguments import EpilogueArguments
 from .epilogue.layout import Layout, NoLayoutError
-from .epilogue.lower import TileProgram
+from .epilogue.program import TileProgram
 from .epilogue.schedule import Schedule
 from .epilogue.values import TensorChunk
 from .mainloop import Mainloop

@@ -6,7 +6,8 @@ from functools import lru_cache
 from ..dtypes import E2M1, E8M0, Dtype
 from ..epilogue.ir import Extent, Input, Reduce, Shape, in_order
 from ..epilogue.parts import padded
-from ..runtime.signature import Argument, Dim, Rule, Signature, Sizes
+from ..runtime.shapes import Argument, Dim, Sizes
+from ..runtime.signature import Rule, Signature
 from .in_place import overwritable_inputs
 from .model import Operand, Output, Recipe, Size
 from .widths import completed

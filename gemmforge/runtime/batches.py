@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from .signature import Argument
+from .shapes import Argument
 
 
 class Broadcast(NamedTuple):

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from .integers import ceil_div
 from .launch import Cost, MemoryRates
-from .signature import Signature, Sizes
+from .shapes import Sizes
+from .signature import Signature
 
 # For a cost that brings no rates of its own. Set by hand from timings on an H100.
 _DRAM_BYTES_PER_NS = 2950.0

@@ -24,7 +24,8 @@ from .operands import pack_operand, quantize_operand
 from .overlap import Overlaps, addresses_of, check_memory
 from .phases import launch_phases
 from .repeat import Repeat, key_reader, make_repeat
-from .signature import I64_RANGE, Signature, Sizes
+from .shapes import Sizes
+from .signature import I64_RANGE, Signature
 from .views import LARGEST_EXTENT, CallViews, SlowPathWarning, regions_of
 
 _CACHE_SIZE = 1024

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .codec import decode, encode
-from .signature import Argument, Dim
+from .shapes import Argument, Dim
 
 
 @dataclass(frozen=True)

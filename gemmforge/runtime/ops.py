@@ -18,7 +18,8 @@ from torch.utils._pytree import tree_leaves
 from . import flops
 from .autograd import NoBackward, needs_gradient, refuse_backward, tensors_among
 from .function import Function
-from .signature import Argument, Signature
+from .shapes import Argument
+from .signature import Signature
 
 # Python takes these as names, but a schema, an operator namespace or a traced graph does not.
 _TAKEN = ("Ellipsis", "NoneType", "name", "self")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from .device import Call, Device, Relaunch
-from .signature import Sizes
+from .shapes import Sizes
 
 
 def launch_phases(device: Device, call: Call, sizes: Sizes, multiplies: bool) -> Relaunch | None:

@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import pad
 
 from .bits import can_read
-from .signature import Argument
+from .shapes import Argument
 
 _LARGEST = {"e4m3": 448.0, "e5m2": 57344.0, "e2m1": 6.0, "u4": 15.0}
 _WIDEST_GAP = {"e4m3": 32.0, "e5m2": 8192.0, "e2m1": 2.0, "u4": 1.0}  # between adjacent values

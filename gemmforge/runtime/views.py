@@ -10,7 +10,8 @@ from .batches import Broadcast, broadcast_of, expanded
 from .bits import bits_of, copy_bits
 from .integers import round_up
 from .launch import Launch, View
-from .signature import Argument, Signature, Sizes
+from .shapes import Argument, Sizes
+from .signature import Signature
 
 # Kernels round a size up to whole tiles in 32 bits.
 LARGEST_EXTENT = 2**31 - 2**13

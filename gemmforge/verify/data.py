@@ -15,7 +15,7 @@ from ..recipe.model import Recipe, Size
 from ..recipe.signature import signature_of, sizes_of
 from ..recipe.widths import completed
 from ..runtime.integers import ceil_div
-from ..runtime.signature import Argument
+from ..runtime.shapes import Argument
 from .roles import ANY_LENGTH, index_ranges, positive_inputs, seed_inputs
 
 # integers: small multiples of a power of two, so that the product is exact

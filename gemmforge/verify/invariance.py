@@ -15,7 +15,7 @@ from ..recipe.signature import signature_of, sizes_of
 from ..runtime.function import Function
 from ..runtime.integers import round_up
 from ..runtime.launch import Launch
-from ..runtime.signature import Argument, Sizes
+from ..runtime.shapes import Argument, Sizes
 from ..runtime.views import SlowPathWarning
 from .cases import Effort, ForcedGrid, each_dynamic_grid
 from .data import make_arguments

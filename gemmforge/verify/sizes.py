@@ -8,7 +8,7 @@ from ..recipe.model import Recipe, Size
 from ..recipe.signature import signature_of
 from ..recipe.widths import completed
 from ..runtime.integers import round_up
-from ..runtime.signature import Sizes
+from ..runtime.shapes import Sizes
 
 _VECTOR_BYTES = 16
 _SHARES = (5, 1, 3, 2)  # of the parts of `b`: unequal, so that a mix-up of two widths shows

@@ -63,6 +63,27 @@ def test_all_contenders_are_timed_and_tied_to_their_binaries(bench, fake_toolcha
     assert "fused 16 x 32 x 32, ours over bare: was 0.870, is 1.062" in slower.stderr
 
 
+def test_several_weights_terms_totals_and_a_cache_write_are_timed(bench, fake_toolchain, monkeypatch, tmp_path):
+    (tmp_path / "recipes/fused.yaml").write_text(
+        """
+        a: bf16
+        b: {dtype: bf16, parts: [wq, wk]}
+        terms: 2
+        inputs: {slot: {shape: [m], dtype: i64}}
+        groups: {whole: {axis: n, size: all}}
+        epilogue: q, k = parts(acc); peak = amax(acc, whole)
+        outputs: {q: bf16, k: {dtype: bf16, scatter: slot}, peak: f32}
+        shapes: [{m: 16, n: [48, 16], k: [32, 8]}]
+        """
+    )
+    fake.install(fake_toolchain, monkeypatch)
+    ran = bench("--host", "--seconds", 0.1, "--size", "16x128x32")
+    assert ran.exit_code == 0, ran.output
+    row, host = load_result(tmp_path / "out/bench/result.json").rows
+    assert (row.size.widths, row.flops) == ((96, 32), 2 * 16 * 128 * 40)
+    assert {"ours", "eager", "compile"} <= set(row.figures) and len(host.figures) == 4
+
+
 @pytest.mark.parametrize(
     ("behaviour", "words"),
     [

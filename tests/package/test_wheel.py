@@ -14,12 +14,15 @@ import pytest
 import torch
 from packaging.utils import parse_wheel_filename
 
+from gemmforge.oracle import reference_function
 from gemmforge.package.names import PackageError
 from gemmforge.package.vendor import vendored_modules
 from gemmforge.package.wheel import write_wheel
 from gemmforge.paths import PACKAGE, RECIPES
+from gemmforge.recipe.model import Size
 from gemmforge.runtime.function import Function
 from gemmforge.runtime.manifest import load_functions
+from gemmforge.verify import make_arguments
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*slower path")
 
@@ -98,9 +101,25 @@ def test_two_wheels_with_one_recipe_name(kernels_of, install):
 def test_hints_and_docstrings(kernels_of, install):
     function = install("hinted", kernels_of(RECIPES / "swiglu_fp8.yaml")).swiglu_fp8
     pair = tuple[torch.Tensor, torch.Tensor]
-    assert typing.get_type_hints(function).items() >= {"a": torch.Tensor, "out": pair | None, "return": pair}.items()
+    out = tuple[torch.Tensor | None, torch.Tensor | None] | None
+    assert typing.get_type_hints(function).items() >= {"a": torch.Tensor, "out": out, "return": pair}.items()
     assert all(text in function.__doc__ for text in ("b: bfloat16 [N, K]", "[M, N/2]", "scale: float32 [M, N/256]"))
     assert function.pack_b(B) is B
+
+
+def test_several_weights_defaults_and_a_cache_write_from_a_wheel(kernels_of, install):
+    kernels = kernels_of(RECIPES / "qkv.yaml")
+    qkv, given = install("layer", kernels).qkv_128, make_arguments(kernels[0].recipe, Size(8, 768, 16), "cpu")
+    values = [None if name == "rstd" else value for name, value in given.items() if name not in ("bq", "bk", "bv")]
+    torch.compiler.reset()
+    results = [
+        call(*values, out=(None, *torch.zeros(2, 9, 128, dtype=torch.bfloat16).clone().unbind()))
+        for call in (reference_function(kernels[0].recipe), qkv)
+    ]
+    caches = [torch.zeros(9, 128, dtype=torch.bfloat16) for _ in range(2)]
+    results.append(torch.compile(lambda: qkv(*values, out=(None, *caches)), fullgraph=True, backend="aot_eager")())
+    assert all(torch.equal(x, y) and x.any() for found in results[1:] for x, y in zip(found, results[0], strict=True))
+    assert "bq: bfloat16 [wq], or None for 0.0" in qkv.__doc__
 
 
 def test_a_recipes_doc_and_names_cannot_break_the_module(kernels_of, install):

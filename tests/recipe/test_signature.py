@@ -6,7 +6,8 @@ import torch
 from gemmforge.recipe.load import recipes_from_text
 from gemmforge.recipe.signature import signature_of
 from gemmforge.runtime.codec import decode, encode
-from gemmforge.runtime.signature import Signature, Sizes
+from gemmforge.runtime.shapes import Sizes
+from gemmforge.runtime.signature import Signature
 
 GROUPS = {
     "pair": {"axis": "n", "size": 2},

@@ -14,7 +14,7 @@ from gemmforge.runtime.device import DriverError
 from gemmforge.runtime.dispatch import Work
 from gemmforge.runtime.function import Function
 from gemmforge.runtime.launch import Launch, Parameter, View
-from gemmforge.runtime.signature import Argument, Dim
+from gemmforge.runtime.shapes import Argument, Dim
 from tests.support.fake_driver import FakeGpu
 from tests.support.fake_kernel import LAUNCH, SIGNATURE, affine, arguments, expected, kernel
 

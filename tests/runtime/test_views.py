@@ -8,7 +8,7 @@ import torch
 from gemmforge.runtime.binary import Binary
 from gemmforge.runtime.function import Function
 from gemmforge.runtime.launch import Launch, Parameter, View
-from gemmforge.runtime.signature import Argument, Dim
+from gemmforge.runtime.shapes import Argument, Dim
 from gemmforge.runtime.views import SlowPathWarning
 from tests.support.fake_kernel import SIGNATURE, M, N, affine, arguments, expected
 

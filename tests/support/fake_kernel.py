@@ -7,7 +7,8 @@ import torch
 from gemmforge.runtime.binary import Binary
 from gemmforge.runtime.function import Function
 from gemmforge.runtime.launch import Launch, Parameter, View
-from gemmforge.runtime.signature import Argument, Dim, Signature
+from gemmforge.runtime.shapes import Argument, Dim
+from gemmforge.runtime.signature import Signature
 from tests.support.fake_driver import mapped, tensor_at
 
 M, N, K = Dim("m"), Dim("n"), Dim("k")

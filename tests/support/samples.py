@@ -91,6 +91,9 @@ def _traits(recipe, plan):
         ("template", spec.template, plan.consumers, plan.swap_ab, plan.cluster, plan.split_k, plan.least_width > 0),
         ("scheduler", recipe.problem, recipe.gather, recipe.scatter),
         ("operands", recipe.a, recipe.b) if recipe.b.dtype.bits < 16 or spec.mainloop.b.pretiled else ("operands",),
+        ("segments", len(recipe.segments) > 1, bool(recipe.row_lists), plan.split_k),
+        ("terms", recipe.terms > 1, plan.split_k),
+        ("phases", bool(spec.launch.phases), plan.split_k),
         ("staged reads", bool(spec.schedule.staged_reads), plan.split_k),
         ("exchange between warps", bool(spec.schedule.reduction_bytes)),
     }

@@ -17,7 +17,7 @@ from ...epilogue import ir
 from ...epilogue.ops import REDUCTIONS
 from ...epilogue.totals import is_full
 from ...recipe.model import Output, Recipe
-from ...runtime.signature import Argument, Dim
+from ...runtime.shapes import Argument, Dim
 from .arithmetic import PointwiseBuilder, bounds_of
 from .reads import INDEX, Reads
 from .values import ACCUMULATOR, Piece, TensorChunk, Value

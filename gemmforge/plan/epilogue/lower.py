@@ -6,11 +6,11 @@ inputs and outputs become views of one chunk each. The weights in `parts` are pu
 """
 
 import math
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 from ...dtypes import I32
 from ...epilogue import ir
@@ -25,7 +25,8 @@ from ...recipe.model import Output, Recipe
 from ...targets import Target
 from ..scheduler import problem_of
 from .arithmetic import PointwiseBuilder, bounds_of, register_for, wrapped
-from .finish import Finish, Partials, Workspace, dim_of, lower_finish
+from .finish import Partials, Workspace, dim_of, lower_finish
+from .program import TileProgram
 from .reads import INDEX, Reads
 from .runs import PLAIN, RunMismatchError, runs_from_accumulator
 from .values import ACCUMULATOR, Domain, OutputStore, Piece, TensorChunk, Value
@@ -33,55 +34,6 @@ from .values import ACCUMULATOR, Domain, OutputStore, Piece, TensorChunk, Value
 _PARTIAL_SPAN = 64  # rows or columns of the product that a tile reduces toward a total
 
 Request = tuple[ir.Node, Piece, Domain]
-
-
-@dataclass(frozen=True, eq=False)
-class TileProgram:
-    parts: int
-    segments: int
-    stores: tuple[OutputStore, ...]
-    names: Mapping[Value, str]
-    origins: Mapping[Domain, ir.Node]  # a node that needs each domain, for errors
-    finish: Finish
-    scatter: bool = False  # the recipe's own, which moves every output that has no row list
-    ragged: bool = False  # a tile's last rows may be another expert's, and must not be stored
-
-    def scatters(self, output: TensorChunk) -> bool:
-        return (self.scatter and not output.workspace) or output.row_list is not None
-
-    def moves(self, output: TensorChunk) -> bool:
-        """Whether each of its rows has a destination, which may be none."""
-        return self.ragged or self.scatters(output)
-
-    @cached_property
-    def moves_rows(self) -> bool:
-        return any(self.moves(store.tensor) for store in self.stores)
-
-    @cached_property
-    def values(self) -> list[Value]:
-        return ir.in_order(root for store in self.stores for root in (store.value, *store.index))
-
-    @cached_property
-    def domains(self) -> list[Domain]:
-        used = {value.domain for value in self.values if value.domain} | {store.domain for store in self.stores}
-        return sorted(used | {ACCUMULATOR})
-
-    @property
-    def combiners(self) -> list[str]:
-        """The functions that its reductions combine with. An interleaved split is a sum."""
-        return list(dict.fromkeys([*(value.detail[1] for value in self.values if value.op == "reduce"), "add"]))
-
-    @property
-    def finish_combiners(self) -> list[str]:
-        return list(dict.fromkeys(value.detail for value in self.finish.values if value.op == "total"))
-
-    @property
-    def all_values(self) -> list[Value]:
-        return [*self.values, *self.finish.values]
-
-    def granule(self, axis: int) -> int:
-        """The fewest accumulator rows, or columns of a part, that hold whole elements of every value."""
-        return math.lcm(*(domain.period(axis).numerator for domain in self.domains))
 
 
 class _ChunkMismatch(Exception):

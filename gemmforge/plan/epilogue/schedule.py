@@ -11,7 +11,7 @@ from ..arguments import SWIZZLE_BYTES, SWIZZLE_PERIOD, TmaCoordinate
 from . import costs
 from .lanes import Lanes, classify
 from .layout import GroupOwners, Layout
-from .lower import TileProgram
+from .program import TileProgram
 from .values import STRUCTURAL, Domain, OutputStore, TensorChunk, Value
 
 _LONGEST_BOX = 256

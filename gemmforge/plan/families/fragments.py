@@ -10,7 +10,8 @@ from ...targets import Backend, Target
 from ..arguments import KernelArgument
 from ..epilogue.arguments import EpilogueArguments
 from ..epilogue.layout import Layout, coalesced, powers, thread_layout
-from ..epilogue.lower import TileProgram, lower
+from ..epilogue.lower import lower
+from ..epilogue.program import TileProgram
 from ..epilogue.schedule import Schedule
 from ..kernel_spec import (
     FamilyParams,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ....runtime.launch import Cost
 from ...epilogue.layout import Axis, Layout
-from ...epilogue.lower import TileProgram
+from ...epilogue.program import TileProgram
 from ...epilogue.schedule import Schedule
 from ...kernel_spec import FamilyParams, InfeasiblePlanError, schedule_of
 from ...mainloop import Mainloop

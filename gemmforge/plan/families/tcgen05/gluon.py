@@ -8,7 +8,8 @@ from ....recipe.model import Recipe
 from ....targets import Target
 from ...epilogue.arguments import EpilogueArguments
 from ...epilogue.layout import Layout, powers, thread_layout
-from ...epilogue.lower import TileProgram, lower
+from ...epilogue.lower import lower
+from ...epilogue.program import TileProgram
 from ...epilogue.schedule import Schedule
 from ...kernel_spec import KernelSpec, Planner, WarpRole, enforce, enforce_stages, single_consumer_rules
 from ...mainloop import Mainloop, mainloop_of

@@ -8,7 +8,7 @@ from ....targets import Target
 from ...arguments import KernelArgument, pointer_view
 from ...epilogue.arguments import EpilogueArguments
 from ...epilogue.layout import Axis, Layout
-from ...epilogue.lower import TileProgram
+from ...epilogue.program import TileProgram
 from ...epilogue.schedule import Schedule
 from ...kernel_spec import InfeasiblePlanError, schedule_of
 from ...mainloop.kinds import MmaChoice
