@@ -470,14 +470,13 @@ def run_epilogue(acc, preloaded, arguments, buffers, work, tiles_done):
         if i + 1 < SUBTILES:
             preloaded = preload(arguments, subtile_at(work, i + 1))
         staged = ()
-        run_subtile(
-            subtile_of(acc, i), loaded, staged, arguments, buffers, subtile_at(work, i), tiles_done * SUBTILES + i
+        store_outputs(
+            epilogue(subtile_of(acc, i), loaded, staged, arguments, subtile_at(work, i)),
+            arguments,
+            buffers,
+            subtile_at(work, i),
+            tiles_done * SUBTILES + i,
         )
-
-
-@gluon.jit
-def run_subtile(acc, preloaded, staged, arguments, buffers, work, count):
-    store_outputs(epilogue(acc, preloaded, staged, arguments, work), arguments, buffers, work, count)
 
 
 @gluon.jit
