@@ -61,6 +61,8 @@ class LibraryProduct:
             results = epilogue(product, [arguments[name] for name in names], experts, x.device)
 
             def scattered(result: Tensor, places: Tensor) -> Tensor:
+                if result.dtype.is_floating_point and result.dtype.itemsize == 1:  # PyTorch cannot index them all
+                    return scattered(result.view(torch.uint8), places).view(result.dtype)
                 if stacked:
                     each = torch.arange(count, device=x.device)[:, None]
                     return torch.empty_like(result).index_put_((each, places), result)

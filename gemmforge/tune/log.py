@@ -86,7 +86,18 @@ class Log:
         if "checked" in line:
             self._checked.add(key)
         else:
-            self._times[*key, Size(*line["size"]), line["splits"]] = line["microseconds"]
+            self._times[*key, _size_of(line), line["splits"]] = line["microseconds"]
+
+
+def size_fact(size: Size) -> Fact:
+    """With the lists that only `parts` and `terms` have."""
+    data = size.to_json()
+    return {"size": [data.pop(axis) for axis in "mnke"], **data}
+
+
+def _size_of(line: Fact) -> Size:
+    m, n, k, e = line["size"]
+    return Size(m, n, k, e, line.get("widths", ()), line.get("further", ()))
 
 
 def logged_gpus(out: Path) -> list[str]:
@@ -108,4 +119,5 @@ def _lines(path: Path) -> list[Fact]:
 
 
 def _is_timing(line: Fact) -> bool:
-    return [*map(type, (*line["size"], line["splits"]))] == [int] * 5 and 0 < line["microseconds"] < math.inf
+    numbers = (*line["size"], line["splits"], *line.get("widths", ()), *line.get("further", ()))
+    return len(line["size"]) == 4 and {*map(type, numbers)} == {int} and 0 < line["microseconds"] < math.inf

@@ -1,7 +1,6 @@
 """The tuner's work on the GPU. Runs in a worker, and reports each binary before it runs, in case it crashes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import astuple
 from typing import Any
 
 from ..bench.machine import Machine
@@ -14,7 +13,7 @@ from ..plan.scheduler import work_of
 from ..recipe.model import Size
 from ..verify import Checker
 from ..verify.worker import Step, describe_error
-from .log import Fact
+from .log import Fact, size_fact
 from .search import TuneTrial
 
 PREPARING, TIMING = "preparing", "timing"
@@ -72,7 +71,7 @@ def time_trials(
             failed.append((trial.built.sha256, {"failure": result.failures.get(trial.name) or fault}))
             continue
         grid = right[trial.name].choose(work_of(recipe, size), machine.device).geometry
-        fact = {"size": astuple(size), "splits": trial.splits, "microseconds": timing.microseconds}
+        fact = {**size_fact(size), "splits": trial.splits, "microseconds": timing.microseconds}
         context = {"spread": timing.spread, "bare": bare, "blocks": grid.blocks, "estimate": grid.nanoseconds / 1e3}
         timed.append((trial.built.sha256, fact | context))
     yield timed + failed  # in that order, since the later fact counts

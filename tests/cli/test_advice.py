@@ -76,7 +76,7 @@ def test_the_group_that_no_tile_holds_is_blamed(run, tmp_path, target):
         ({"epilogue": "out = torch.topk(acc)"}, "no such function"),
         ({"epilogue": "out = cast(acc, i16)"}, "no such dtype"),
         ({"prologue": "a * 2"}, "only the epilogue is programmable"),
-        ({"b2": "bf16"}, "one product"),
+        ({"b2": "bf16"}, "terms: 2"),
         ({"b": "i4"}, "use u4"),
         ({"b": "tf32"}, "no such dtype"),
         ({"b": "nvfp4"}, "block scales"),

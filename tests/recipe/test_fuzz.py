@@ -64,7 +64,7 @@ def check(text):
         data = json.loads(json.dumps(to_json(recipe), allow_nan=False))
         assert to_json(from_json(data)) == data
         for n in (1, 6, 255, 1000, recipe.shapes[0].n):
-            if not broken_rule(recipe.program.multiples, n):
+            if not any(broken_rule(recipe.program.multiples, n, part) for part in ("", *recipe.b.parts)):
                 for node in ir.in_order(recipe.program.results.values()):
                     check_node(node, n)
 

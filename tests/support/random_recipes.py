@@ -242,7 +242,7 @@ class _Writer:
         self.groups |= {f"all_{axis}": {"axis": axis, "size": "all"} for axis in axes}
         if self.options.random() < 0.5:
             text = f"{text} + {self.tensor([self.height(x) if axes[0] == 'n' else self.width(x)], FLOAT_INPUTS)}"
-        name = self.assign(x, f"mean({text}, all_{axes[1]})" if axes[1:] else text).name
+        name = self.assign(x, f"mean(abs({text}), all_{axes[1]})" if axes[1:] else text).name
         self.outputs[name] = self.options.choice(("f32", "bf16"))
 
     def side_output(self, x):

@@ -6,12 +6,13 @@ from gemmforge.runtime.launch import Launch
 from gemmforge.tune.choose import Winner, entries_of
 from gemmforge.tune.search import TuneTrial
 from tests.support.fake_machine import plan
+from tests.support.inline import inline
 
 
 def boxes(*sizes):
     def winner(size):
         tile = 16 if size.m <= 16 else 128
-        launch, recipe = Launch((), (), (tile, 128, 64)), SimpleNamespace(problem="dense")
+        launch, recipe = Launch((), (), (tile, 128, 64)), inline()
         return Winner(
             TuneTrial(SimpleNamespace(plan=plan(tile), launch=launch, recipe=recipe, sha256=size), 1), 1, 1, 1
         )

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -12,16 +13,18 @@ from gemmforge.build.options import Options
 from gemmforge.cli import main
 from gemmforge.plan.tables import read_tuning
 from gemmforge.recipe.model import Size
+from gemmforge.recipe.serial import fingerprint
 from gemmforge.runtime.dispatch import Work
 from gemmforge.targets import DEFAULT_TARGET
 from gemmforge.tune.choose import choose_winners
-from gemmforge.tune.log import Log
+from gemmforge.tune.log import Log, size_fact
 from gemmforge.tune.run import Tuner
-from gemmforge.tune.search import plan_searches
+from gemmforge.tune.search import TuneTrial, plan_searches
 from gemmforge.verify.worker import Worker
 from tests.support import fake_machine as fake
 from tests.support.fake_machine import FakeMachine, plan
 from tests.support.fake_toolchain import make_recipe
+from tests.support.inline import inline
 
 SHAPES = "[{m: 16, n: 32, k: 64}, {m: 512, n: 32, k: 64}]"
 NARROW, WIDE = plan(16, split_k=True), plan(256)
@@ -77,6 +80,14 @@ def test_from_build_host_to_gpu_host_and_back(tune, recipe, fake_toolchain, tmp_
     function = FakeMachine().function(build([recipe], options=Options(tmp_path / "out", 1)).kernels)
     choice = function.choose(Work(11, 30, 72), FakeMachine.device)
     assert (choice.binary.label, choice.geometry.cluster) == (NARROW.label, 3)
+
+
+def test_the_log_keeps_the_widths_of_parts_and_the_lengths_of_terms(tmp_path):
+    size = Size(16, 64, 32, widths=(48, 16), further=(8,))
+    subject = {"format": 1, "gpu": "GPU", "fingerprint": fingerprint(recipe := inline()), "sha256": "hash"}
+    Log(tmp_path, "GPU").extend([subject | size_fact(size) | {"splits": 1, "microseconds": 5.0}])
+    log, trial = Log(tmp_path, "GPU"), TuneTrial(SimpleNamespace(recipe=recipe, sha256="hash"), 1)
+    assert (log.time(trial, size), log.time(trial, Size(16, 64, 32))) == (5.0, None)
 
 
 def test_a_stopped_run_resumes_where_it_was(tune, recipe, tmp_path):
