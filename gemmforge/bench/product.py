@@ -94,7 +94,7 @@ def product_of(recipe: Recipe) -> LibraryProduct:
             return _scaled_mm(recipe, views)
 
     def dequantised(arguments: Arguments) -> Operands:
-        w = torch.cat([_dequantise(recipe, "b", name, arguments) for name in recipe.tensors("b")], -2)
+        w = _concatenated([_dequantise(recipe, "b", name, arguments) for name in recipe.tensors("b")], -2)
         return {"x": _dequantise(recipe, "a", "a", arguments), "w": w, "offsets": arguments.get("offsets")}
 
     prepare, note = (
@@ -106,9 +106,12 @@ def product_of(recipe: Recipe) -> LibraryProduct:
 
 
 def _merged(recipe: Recipe, arguments: Arguments, suffix: str, dim: int) -> Tensor:
+    return _concatenated([arguments[name + suffix] for name in recipe.tensors("b")], dim)
+
+
+def _concatenated(parts: list[Tensor], dim: int) -> Tensor:
     """A library multiplies fastest by one weight, so it gets the parts already concatenated."""
-    first, *others = (arguments[name + suffix] for name in recipe.tensors("b"))
-    return torch.cat([bits_of(each) for each in (first, *others)], dim).view(first.dtype) if others else first
+    return torch.cat([bits_of(each) for each in parts], dim).view(parts[0].dtype) if len(parts) > 1 else parts[0]
 
 
 def _matmul(given: Operands) -> Tensor:

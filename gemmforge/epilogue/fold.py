@@ -17,6 +17,17 @@ def to_f32(value: float) -> float:
         return math.copysign(math.inf, value)
 
 
+def leaves_f32(value: float) -> bool:
+    """Whether rounding it overflows, or underflows to 0."""
+    return 0 < abs(value) < math.inf and abs(to_f32(value)) in (0, math.inf)
+
+
+def range_complaint(value: float) -> tuple[str, str]:
+    """The problem, and the hint."""
+    problem = f"{value} is outside the range of f32, in which an epilogue computes"
+    return problem, "Write inf, 0, or a magnitude from 1.4e-45 to 3.4e38."
+
+
 def if_arguments_are_f32(function: Callable[..., Any]) -> Fold:
     """Folds an op that compares its arguments, unless rounding them to f32 might change the answer."""
 

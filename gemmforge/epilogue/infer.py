@@ -1,6 +1,5 @@
 """Builds IR nodes: infers each one's kind and shape, and makes conversions and group broadcasts explicit."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -8,7 +7,7 @@ from typing import Any
 
 from ..dtypes import BOOL, I32, I64, Dtype, Kind
 from ..errors import Position, RecipeError, quote
-from .fold import Number, exact_power, exact_reciprocal, to_f32
+from .fold import Number, exact_power, exact_reciprocal, leaves_f32, range_complaint
 from .ir import (
     FULL,
     Acc,
@@ -69,11 +68,8 @@ class Builder:
         kind: Kind = "bool" if isinstance(value, bool) else "int" if isinstance(value, int) else "float"
         if kind == "int" and not I64.lowest <= value <= I64.highest:
             raise self.refuse("this integer does not fit in 64 bits", "Write it as a float, such as 1e20.")
-        if kind == "float" and math.isfinite(value) and value and abs(to_f32(value)) in (0, math.inf):
-            raise self.refuse(
-                f"{value} is outside the range of f32, in which an epilogue computes",
-                "Write inf, 0, or a magnitude from 1.4e-45 to 3.4e38.",
-            )
+        if kind == "float" and leaves_f32(value):
+            raise self.refuse(*range_complaint(value))
         # Keyed by repr, since 0.0 equals -0.0.
         node = Constant(kind=kind, shape=Shape(), position=self.position, value=value)
         return self._nodes.setdefault(repr(value), node)

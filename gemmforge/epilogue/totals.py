@@ -1,21 +1,12 @@
 """Reductions over whole rows and columns, which no tile can finish alone."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from .ir import Node, Total, in_order
 
 
 def is_full(node: Node) -> bool:
     return bool(node.shape.rows and node.shape.cols)
-
-
-def after_totals(nodes: Iterable[Node]) -> set[Node]:
-    """The totals among nodes that are in order, and all that is made from them."""
-    found: set[Node] = set()
-    for node in nodes:
-        if isinstance(node, Total) or not found.isdisjoint(node.args):
-            found.add(node)
-    return found
 
 
 def totals_of_tiles(results: Mapping[str, Node]) -> list[Total]:

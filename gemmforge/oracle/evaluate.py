@@ -95,8 +95,10 @@ def evaluate_product(
             yield output, part, arithmetic.cast(values[results[output.name]], output.dtype)
         for total, pieces in totals.items():
             pieces.append(values[total])
-    known = {total: arithmetic.move(lambda *rows: torch.cat(rows), *pieces) for total, pieces in totals.items()}
     rest = [output for output in call.recipe.outputs if output not in full]
+    if not rest:
+        return
+    known = {total: arithmetic.move(lambda *rows: torch.cat(rows), *pieces) for total, pieces in totals.items()}
     values = evaluate(call, product, [results[output.name] for output in rest], None, arithmetic, known)
     for output in rest:
         yield output, product, arithmetic.cast(values[results[output.name]], output.dtype)
@@ -181,7 +183,7 @@ def _node(
     whole = arithmetic.move(lambda x: x.expand(call.counts(node.args[0].shape, part)), args[0])
     match node:
         case ir.Total():
-            turn = torch.t if node.axis == "m" else torch.clone
+            turn = torch.t if node.axis == "m" else lambda x: x
             height, width = call.counts(node.args[0].shape, part)
             shape = (width, height) if node.axis == "m" else (height, width)
             total = _total(node.op, arithmetic.move(turn, whole), shape, node.args[0].kind, arithmetic, call.device)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from ..dtypes import I64
-from ..epilogue.fold import to_f32
+from ..epilogue.fold import leaves_f32, range_complaint
 from ..epilogue.ir import Axis, Extent, Group, Input, Shape
 from ..epilogue.shapes import MAX_GROUP, MAX_SCALE, describe_extent
 from ..errors import quote, suggest
@@ -73,9 +73,8 @@ def check_default(item: Input) -> None:
     if item.table:
         raise Complaint("a table cannot have a default", "Remove it. An empty table reads 0 everywhere.")
     if item.kind == "float":
-        if math.isnan(default) or (0 < abs(default) < math.inf and abs(to_f32(default)) in (0, math.inf)):
-            problem = f"{default} is outside the range of f32, in which an epilogue computes"
-            raise Complaint(problem, "Write inf, 0, or a magnitude from 1.4e-45 to 3.4e38.")
+        if math.isnan(default) or leaves_f32(default):
+            raise Complaint(*range_complaint(default))
         return
     dtype = item.dtype or I64
     low, high = (0, 1) if item.kind == "bool" else (int(dtype.lowest), int(dtype.highest))

@@ -35,6 +35,11 @@ class Operand:
     transform: Transform = "none"
     parts: tuple[str, ...] = ()  # the arguments that `b` is the concatenation of
 
+    @property
+    def plain(self) -> bool:
+        """16-bit, and neither quantised nor pre-tiled."""
+        return self.dtype.bits == 16 and not self.scale and self.transform == "none"
+
 
 @dataclass(frozen=True)
 class Output:

@@ -38,9 +38,8 @@ def check_declarations(recipe: Recipe) -> None:
 def _check_terms(recipe: Recipe) -> None:
     if recipe.terms > 3:
         raise BrokenRule(("terms",), f"a recipe has 1 to 3 terms, not {recipe.terms}", "Concatenate some along K.")
-    plain = all(each.dtype.bits == 16 and not each.scale and each.transform == "none" for each in (recipe.a, recipe.b))
     obstacles = {
-        "operands that are quantised or pre-tiled": not plain,
+        "operands that are quantised or pre-tiled": not (recipe.a.plain and recipe.b.plain),
         "gather": recipe.gather,
         "ragged_k, whose offsets divide one K": recipe.problem == "ragged_k",
     }

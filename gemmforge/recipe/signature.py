@@ -124,7 +124,7 @@ def _dims(shape: Shape, rows: str, dtype: Dtype) -> tuple[Dim, ...]:
 
 
 def _dim(axis: str, extent: Extent) -> Dim:
-    return Dim(axis, extent.span.denominator, extent.span.numerator, extent.part)
+    return Dim.spanning(axis, extent.span, extent.part)
 
 
 def _packed(dim: Dim, dtype: Dtype) -> Dim:

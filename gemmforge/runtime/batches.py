@@ -32,9 +32,7 @@ def broadcast_of(tensors: Sequence[tuple[Argument, torch.Tensor]], batches: tupl
 
 
 def expanded(spec: Argument, tensor: torch.Tensor, batches: tuple[int, ...]) -> torch.Tensor:
-    return tensor.expand(*batches, *matrix_shape(spec, tensor)) if batches else tensor
-
-
-def matrix_shape(spec: Argument, tensor: torch.Tensor) -> tuple[int, ...]:
-    """All but the leading dimensions."""
-    return tuple(tensor.shape[tensor.dim() - len(spec.dims) + 1 :])
+    if not batches:
+        return tensor
+    leading = tensor.dim() - len(spec.dims) + 1
+    return tensor.expand(*batches, *tensor.shape[leading:])

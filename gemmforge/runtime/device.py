@@ -92,6 +92,14 @@ class Relaunch(Protocol):
         """`numbers` are in the order of `Call.numbers`."""
 
 
+def one_mover(movers: Sequence[Callable[[int], None]]) -> Callable[[int], None]:
+    def move_all(address: int) -> None:
+        for move in movers:
+            move(address)
+
+    return movers[0] if len(movers) == 1 else move_all
+
+
 class Device(Protocol):
     @property
     def model(self) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from .binary import Binary
-from .device import Call, DriverError
+from .device import Call, DriverError, one_mover
 from .integers import round_up
 
 MAP_BYTES = 128  # a tensor map's size and alignment
@@ -157,13 +157,7 @@ class DriverLaunch(ABC):
             cell.value = value
 
     def mover(self, view: str) -> Callable[[int], None]:
-        movers = self._movers[view]
-
-        def move_all(address: int) -> None:
-            for move in movers:
-                move(address)
-
-        return movers[0] if len(movers) == 1 else move_all
+        return one_mover(self._movers[view])
 
     @abstractmethod
     def run(self, numbers: Sequence[float]) -> None: ...

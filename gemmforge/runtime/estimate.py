@@ -32,9 +32,8 @@ class Work:
     def of(signature: Signature, sizes: Sizes) -> "Work":
         segments = tuple(sum(sizes.widths[name] for name in segment) for segment in signature.segments)
         widths, depths = tuple(sizes.widths.values()), (sizes.k, sizes.k2, sizes.k3)[: signature.terms]
-        return Work(
-            sizes.m, sizes.n, sum(depths), sizes.e, signature.problem, widths, segments, depths * bool(depths[1:])
-        )
+        several = depths if signature.terms > 1 else ()
+        return Work(sizes.m, sizes.n, sum(depths), sizes.e, signature.problem, widths, segments, several)
 
 
 class Tiling(NamedTuple):

@@ -201,9 +201,8 @@ def _entry_like(batch: torch.Tensor, dim: int) -> torch.Tensor:
 
 def _kind(argument: Argument) -> str:
     """As a schema spells it."""
-    return ("SymInt" if argument.integer else "float" if argument.is_number else "Tensor") + "?" * bool(
-        argument.default
-    )
+    kind = "SymInt" if argument.integer else "float" if argument.is_number else "Tensor"
+    return f"{kind}?" if argument.default else kind
 
 
 def _distinct(names: Sequence[str], taken: Collection[str] = ()) -> list[str]:

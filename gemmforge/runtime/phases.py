@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from .device import Call, Device, Relaunch
+from .device import Call, Device, Relaunch, one_mover
 from .shapes import Sizes
 
 
@@ -27,13 +27,7 @@ class _InTurn:
         self.index, self.current_device = launches[0].index, launches[0].current_device
 
     def mover(self, view: str) -> Callable[[int], None]:
-        movers = [launch.mover(view) for launch in self._launches]
-
-        def move_all(address: int) -> None:
-            for move in movers:
-                move(address)
-
-        return move_all
+        return one_mover([launch.mover(view) for launch in self._launches])
 
     def run(self, numbers: Sequence[float]) -> None:
         for launch in self._launches:

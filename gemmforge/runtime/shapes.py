@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -42,6 +43,11 @@ class Dim:
     times: int = 1
     over: int = 1
     part: str = ""  # the weight whose width stands in for N
+
+    @staticmethod
+    def spanning(axis: str, span: Fraction, part: str = "") -> Dim:
+        """Each of its elements stands for `span` of the axis."""
+        return Dim(axis, span.denominator, span.numerator, part)
 
     def size(self, sizes: Sizes) -> int:
         return sizes.widths[self.part] if self.part else sizes.of(self.axis)

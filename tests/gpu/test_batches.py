@@ -7,7 +7,6 @@ import warnings
 import pytest
 import torch
 
-from gemmforge.oracle import reference_function
 from gemmforge.recipe.signature import signature_of
 from gemmforge.runtime.batches import broadcast_of
 from gemmforge.runtime.views import SlowPathWarning
@@ -33,7 +32,7 @@ def test_operands_broadcast_with_no_copy(machine, of_a, of_b):
     a, b = operands(machine, of_a, of_b)
     wanted = product(a, b)
     strided = [x.expand(*wanted.shape[:-2], -1, -1) for x in (a, b)]
-    for kernel in [*machine.each_binary("bmm"), reference_function(recipes()["bmm"])]:
+    for kernel in machine.every_way("bmm"):
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             for given in ((a, b), strided, (a, b)):

@@ -3,11 +3,10 @@
 import pytest
 import torch
 
-from gemmforge.oracle import reference_function
 from gemmforge.oracle.maths import philox_words
 from tests.support.handwritten import philox, uniform
 from tests.support.machines import everywhere, in_every_family
-from tests.support.prebuilt import BITS, recipes
+from tests.support.prebuilt import BITS
 
 ONES = 2**32 - 1
 # Random123's known answers for philox4x32 with 10 rounds: the counter, the key and the result.
@@ -31,7 +30,7 @@ def test_both_references_give_the_published_vectors(counter, key, words):
 @in_every_family
 def test_uniform_is_philox_of_the_seed_and_the_place(machine):
     a, b = machine.tensor(torch.ones(2, 70, 8)), machine.tensor(torch.ones(2, 136, 8))
-    for kernel in [*machine.each_binary("uniform"), reference_function(recipes()["uniform"])]:
+    for kernel in machine.every_way("uniform"):
         assert kernel(a, b, 0)[0, 0, :4].tolist() == [(word >> 8) / 2**24 for word in VECTORS[0][2]]
         for seed in (-1, 0x0123456789ABCDEF):
             assert torch.equal(

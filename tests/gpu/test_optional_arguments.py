@@ -15,10 +15,6 @@ from tests.support.prebuilt import recipes
 DEFAULTS = {"alpha": 0.5, "bias": 3, "c": -0.25, "keep": True, "step": -7, "count": 2}
 
 
-def every_way(machine, name):
-    return [*machine.each_binary(name), reference_function(recipes()[name])]
-
-
 def with_defaults(a, b, alpha, gain, bias, c, keep, step, count):
     keep = torch.as_tensor(keep, device=a.device)
     return torch.where(keep, product(a, b) * alpha + bias + c, gain[:, None]) + step + count
@@ -27,7 +23,7 @@ def with_defaults(a, b, alpha, gain, bias, c, keep, step, count):
 @in_every_family
 def test_none_reads_as_the_default(machine):
     given = machine.integers("defaults", 37, 48, 16)
-    for kernel in every_way(machine, "defaults"):
+    for kernel in machine.every_way("defaults"):
         for omitted in ((), ("alpha", "c", "step"), ("bias", "keep", "count"), DEFAULTS):
             wanted = with_defaults(**given | {name: DEFAULTS[name] for name in omitted})
             for _ in range(2):
@@ -64,7 +60,7 @@ def test_each_output_follows_its_own_list(machine):
     wanted = [torch.full(shape, -5.0, dtype=torch.float64) for shape in ((300, n), (300, 3), (9, n))]
     wanted[0][slot[5:]], wanted[1][slot[5:]] = acc[5:] + 1, acc[5:].view(-1, 3, 16).amax(-1)
     wanted[2] = (2 * acc).flip(0)[:9]
-    for kernel in every_way(machine, "cache_write"):
+    for kernel in machine.every_way("cache_write"):
         for _ in range(2):
             given = caches(machine, 300, 9, n)
             q, *rest = kernel(a, b, slot.to(a.device), other.to(a.device), out=(None, *given))

@@ -5,13 +5,7 @@ import warnings
 import pytest
 import torch
 
-from gemmforge.oracle import reference_function
 from tests.support.machines import assert_exact, everywhere, in_every_family, product
-from tests.support.prebuilt import recipes
-
-
-def every_way(machine, name):
-    return [*machine.each_binary(name), reference_function(recipes()[name])]
 
 
 def integers(machine, *shapes, dtype=torch.bfloat16):
@@ -26,7 +20,7 @@ def test_widths_are_free_and_columns_start_again(machine, widths):
     a, merged = integers(machine, (20, 24), (sum(widths), 24))
     q, k, v = (product(a, merged) / 2).split(widths, 1)
     wanted = q + 1 + torch.arange(widths[0], device=a.device), k, v * torch.arange(20, device=a.device)[:, None]
-    for kernel in every_way(machine, "parts_apart"):
+    for kernel in machine.every_way("parts_apart"):
         for result, right in zip(kernel(a, *merged.split(widths)), wanted, strict=True):
             assert_exact(result, right)
 
@@ -47,7 +41,7 @@ def test_a_value_as_wide_as_the_product_is_the_concatenation(machine):
     (bias,) = integers(machine, (128,), dtype=torch.float32)
     whole = product(a, torch.cat([x, y, z])) + bias + torch.arange(128, device=a.device)
     wanted = whole, whole[:, :24] - whole[:, 104:] * c, whole[:, 24:104].reshape(9, 10, 8).sum(2)
-    for kernel in every_way(machine, "parts_mixed"):
+    for kernel in machine.every_way("parts_mixed"):
         results = kernel(a, x, y, z, bias, c)
         for result, right in zip(results, (*wanted, whole.view(9, 16, 8).amax(2)), strict=True):
             assert_exact(result, right)
@@ -69,7 +63,7 @@ def test_a_misuse_of_parts_is_refused(machine):
 @pytest.mark.parametrize(("k", "rank"), [(72, 16), (0, 136), (64, 0), (0, 0)])
 def test_terms_add_up(machine, k, rank):
     a, b, low, up = integers(machine, (2, 10, k), (40, k), (2, 10, rank), (40, rank))
-    for kernel in every_way(machine, "terms_two"):
+    for kernel in machine.every_way("terms_two"):
         assert_exact(kernel(a, b, low, up), product(a, b) + product(low, up))
 
 

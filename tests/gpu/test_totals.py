@@ -10,16 +10,12 @@ from tests.support.machines import assert_exact, everywhere, in_every_family, on
 from tests.support.prebuilt import recipes
 
 
-def every_way(machine, name):
-    return [*machine.each_binary(name), reference_function(recipes()[name])]
-
-
 @everywhere
 @pytest.mark.parametrize(("name", "dim", "size"), [("total_rows", 1, (3, 16520)), ("total_columns", 0, (16520, 8))])
 def test_an_axis_with_more_partial_results_than_one_step_takes(machine, name, dim, size):
     a, b = machine.integers(name, *size, 8).values()
     acc = product(a, b)
-    for kernel in every_way(machine, name):
+    for kernel in machine.every_way(name):
         total, mean, largest, least, lse, _, count, first, _ = kernel(a, b)
         for result, right in ((total, acc.sum(dim)), (largest, acc.amax(dim)), (least, acc.amin(dim))):
             assert_exact(result, right)
@@ -31,11 +27,11 @@ def test_an_axis_with_more_partial_results_than_one_step_takes(machine, name, di
 def test_the_first_of_equals_wins_and_the_first_nan_over_all(machine):
     a, b = machine.tensor([[1.0] * 8, [-1.0] * 8, [0.0] * 8]), machine.tensor(torch.zeros(200, 8))
     b[[70, 71, 190]], b[[130, 199]] = 1, -1
-    for kernel in every_way(machine, "greedy"):
+    for kernel in machine.every_way("greedy"):
         assert kernel(a, b).tolist() == [70, 130, 0]
         assert kernel(a[None], b).tolist() == [[70, 130, 0]]
     b[[140, 195]] = math.nan
-    for kernel in every_way(machine, "greedy"):
+    for kernel in machine.every_way("greedy"):
         assert kernel(a, b).tolist() == [140] * 3
 
 

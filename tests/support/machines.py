@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from gemmforge.build.function import function_of
+from gemmforge.oracle import reference_function
 from gemmforge.plan.candidates import fallback_chains
 from gemmforge.recipe.model import Size
 from gemmforge.targets import DEFAULT_TARGET, TARGETS, Target
@@ -35,6 +36,10 @@ class Machine:
     def each_binary(self, name):
         function = self.kernel(name)
         return [function.pinned(binary) for binary in function.binaries]
+
+    def every_way(self, name):
+        """Each binary, and the reference."""
+        return [*self.each_binary(name), reference_function(recipes()[name])]
 
     def integers(self, name, *size, seed=0, **options):
         self.kernel(name)

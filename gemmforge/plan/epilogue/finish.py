@@ -94,10 +94,6 @@ class Workspace:
         return TensorChunk(tensor.name, dtype, dtype.name, len(tensor.dims), written=True, workspace=True)
 
 
-def dim_of(axis: str, span: Fraction, part: str = "") -> Dim:
-    return Dim(axis, span.denominator, span.numerator, part)
-
-
 def lower_finish(
     recipe: Recipe, make: PointwiseBuilder, partials: Mapping[ir.Node, list[Partials]], workspace: Workspace
 ) -> Finish:
@@ -144,7 +140,7 @@ class _Finishing:
 
     def _job(self, node: ir.Node) -> Job:
         extent = node.shape.rows or node.shape.cols
-        length = dim_of("m" if node.shape.rows else "n", extent.span, extent.part) if extent else Dim()
+        length = Dim.spanning("m" if node.shape.rows else "n", extent.span, extent.part) if extent else Dim()
         phase = max(1, self.phases[node])
         return self.jobs.setdefault((phase, length), Job(phase, length, self._length(node)))
 

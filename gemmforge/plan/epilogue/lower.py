@@ -22,10 +22,11 @@ from ...epilogue.rules import width_step
 from ...epilogue.totals import is_full, tile_values, totals_of_tiles
 from ...errors import Unsupported
 from ...recipe.model import Output, Recipe
+from ...runtime.shapes import Dim
 from ...targets import Target
 from ..scheduler import problem_of
 from .arithmetic import PointwiseBuilder, bounds_of, register_for, wrapped
-from .finish import Partials, Workspace, dim_of, lower_finish
+from .finish import Partials, Workspace, lower_finish
 from .program import TileProgram
 from .reads import INDEX, Reads
 from .runs import PLAIN, RunMismatchError, runs_from_accumulator
@@ -145,7 +146,8 @@ class _Lowering:
                 for root in roots:
                     domain = self._domain_of(root, piece.of)
                     value, cols = self._value((root, piece, domain)), domain.cols * self.chunks
-                    tensors.append(self.workspace.add(value, dim_of("m", domain.rows), dim_of("n", cols, weight)))
+                    dims = Dim.spanning("m", domain.rows), Dim.spanning("n", cols, weight)
+                    tensors.append(self.workspace.add(value, *dims))
                     index = [self.reads.batch()] * self.recipe.stacks_outputs + [
                         self._position(i, domain) for i in (0, 1)
                     ]

@@ -23,9 +23,7 @@ LEAST_STEP = 16  # of a width, which stmatrix needs
 
 def is_plain(recipe: Recipe) -> bool:
     """Dense or batched, with two 16-bit operands as they are, an f32 accumulator, and rows that stay in place."""
-    operands = all(
-        each.dtype.bits == 16 and not each.scale and each.transform == "none" for each in (recipe.a, recipe.b)
-    )
+    operands = recipe.a.plain and recipe.b.plain
     routed = problem_of(recipe).reads_offsets or recipe.gather or recipe.scatter
     return operands and recipe.acc is F32 and not (routed or recipe.b.parts or recipe.terms > 1)
 
