@@ -68,7 +68,7 @@ class DriverDevice(ABC):
             warnings.warn(
                 f"These kernels have never run on {self.target} hardware (evidence: {call.binary.evidence}). "
                 "Check them on this GPU, with `python -m NAME` for a wheel or `gemmforge verify` for a recipe.",
-                stacklevel=7,
+                stacklevel=6,
             )
         with self._current():
             launch = self._prepare(call)

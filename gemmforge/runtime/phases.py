@@ -15,7 +15,9 @@ def launch_phases(device: Device, call: Call, sizes: Sizes, multiplies: bool) ->
         tiles = batches * max(dim.length(sizes) for dim in phase.tiles)
         if blocks := min(tiles, device.resident(call.binary, 1)):
             grids.append(replace(call.geometry, blocks=blocks, cluster=1, cluster_m=1, cluster_n=1, phase=number))
-    launches = [device.launch(replace(call, geometry=grid)) for grid in grids]
+    launches = []
+    for grid in grids:  # a comprehension is a frame only before Python 3.12, which would shift a warning's stacklevel
+        launches.append(device.launch(replace(call, geometry=grid)))
     if len(launches) == 1:
         return launches[0]
     return _InTurn(repeatable) if (repeatable := [launch for launch in launches if launch]) else None

@@ -234,6 +234,7 @@ def test_an_untried_target_warns_once(fake, monkeypatch):
         for _ in range(2):
             Function(SIGNATURE, [Binary(LAUNCH, "sm_90a", "gluon", untried=True)], fake.open)(**arguments())
     assert ["never run on sm_90a" in str(warning.message) for warning in caught] == [True]
+    assert caught[0].filename == __file__
 
 
 def test_cpu_tensors_are_refused():
