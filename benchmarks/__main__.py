@@ -110,17 +110,20 @@ def _build(sets: Sequence[Set], out: Path) -> dict[str, list[Built]]:
 
 
 def _recipes(one: Set, row: Workload) -> list[str]:
-    return list(dict.fromkeys(recipes_of(models()[row.recipe]))) if one.layers else [row.recipe]
+    if one.layers:
+        return list(dict.fromkeys(name for names in recipes_of(models()[row.recipe]).values() for name in names))
+    return [row.recipe, *[one.beside] * bool(one.beside)]
 
 
 def _task(one: Set, row: Workload, built: dict[str, list[Built]], out: Path) -> BenchTask | None:
     names = _recipes(one, row)
     if not all(built[name] for name in names):
         return None
-    kernels, epilogue = tuple(each for name in names for each in built[name]), EPILOGUES.get(row.recipe)
     if one.layers:
-        return LayerTask(kernels, row.size, one.name, model=row.recipe)
-    return BenchTask(kernels, row.size, one.name, one.each_backend, one.pytorch, one.host, row.uneven, epilogue, out)
+        return LayerTask(tuple(each for name in names for each in built[name]), row.size, one.name, model=row.recipe)
+    flags = (one.each_backend, one.pytorch, one.host, row.uneven)
+    beside = tuple(built.get(one.beside, ()))
+    return BenchTask(tuple(built[row.recipe]), row.size, one.name, *flags, EPILOGUES.get(row.recipe), out, beside)
 
 
 def _repeat_misses(run: Bench, jobs: Sequence[SuiteTask], path: Path, deadline: float) -> None:

@@ -1,10 +1,13 @@
 """A Llama layer without its attention: four fused kernels, against `torch.compile` with merged weights.
 
-The queries stand in for attention's result. Both sides have each norm's weight folded into the next matrix.
+The queries stand in for attention's result. The baseline and `ours` have each norm's weight folded into the next
+matrix, and a compiled kernel finishes each of our norms. `ours, checkpoint` takes the weights apart and unfolded,
+finishes its own norms, and also writes the KV cache.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -17,10 +20,13 @@ from gemmforge.bench.problem import Problem
 from gemmforge.bench.results import BARE, OURS, Row
 from gemmforge.bench.timing import Method, race, rotation
 from gemmforge.recipe.model import Size
+from gemmforge.recipe.widths import completed
 from gemmforge.runtime.function import Function
 from gemmforge.verify.worker import Step
 
 from .model_sizes import Model, models
+
+CHECKPOINT = f"{OURS}, checkpoint"
 
 _EPSILON = 1e-5
 _BLOCK = 128  # columns in each of `residual_sumsq`'s sums
@@ -41,9 +47,23 @@ class Arguments(NamedTuple):
     down: Tensor
 
 
-def recipes_of(model: Model) -> tuple[str, ...]:
-    """One for each product."""
-    return f"rmsnorm_rope_{model.head // 2}", "residual_sumsq", "rmsnorm_swiglu", "residual_sumsq"
+class Checkpoint(NamedTuple):
+    """What the recipes for a checkpoint's own tensors take besides."""
+
+    position: Tensor  # and the cache's slots
+    cos: Tensor
+    sin: Tensor
+    norm: Tensor
+    keys: Tensor
+    values: Tensor
+
+
+def recipes_of(model: Model) -> dict[str, tuple[str, ...]]:
+    """By contender, one for each product."""
+    return {
+        OURS: (f"rmsnorm_rope_{model.head // 2}", "residual_sumsq", "rmsnorm_swiglu", "residual_sumsq"),
+        CHECKPOINT: (f"qkv_{model.head}", "residual_norm", "swiglu_parts", "residual_norm"),
+    }
 
 
 @dataclass(frozen=True)
@@ -72,15 +92,19 @@ class LayerTask(BenchTask):
         compiled(*sets[0])
         finish_sums(sets[0].sumsq)
         yield Step("preparing")
+        extras, recipes = _checkpoint(sets[0]), recipes_of(model)
         try:
-            kernels, plans = self._verified(machine, model)
+            kernels, plans = self._verified(machine, model, recipes[OURS])
             _check(fused(kernels, finish_sums, sets[0]), sets[0])
+            own_kernels, own_plans = self._verified(machine, model, recipes[CHECKPOINT])
+            _check(on_checkpoint(own_kernels, extras, sets[0]), sets[0], halves=True)
         except Refused as refusal:
             yield replace(row, failures={OURS: str(refusal)})
             return
         contenders = {
-            OURS: Contender(lambda each: fused(kernels, finish_sums, each), plans),
+            OURS: Contender(partial(fused, kernels, finish_sums), plans),
             f"{OURS}, products alone": Contender(lambda each: fused(kernels, lambda _: each.rstd, each), plans),
+            CHECKPOINT: Contender(partial(on_checkpoint, own_kernels, extras), own_plans),
             BARE: Contender(_products, "torch.mm, four times"),
             "compile": Contender(lambda each: compiled(*each), "torch.compile"),
         }
@@ -88,11 +112,14 @@ class LayerTask(BenchTask):
         calls = {name: each.call for name, each in contenders.items()}
         yield fill(row, race(calls, [(each,) for each in sets], method, twice=BARE, clock=machine.clock), contenders)
 
-    def _verified(self, machine: Machine, model: Model) -> tuple[list[Function], str]:
+    def _verified(self, machine: Machine, model: Model, names: Sequence[str]) -> tuple[list[Function], str]:
         functions, plans = [], []
-        for name, (n, k) in zip(recipes_of(model), model.layer(), strict=True):
+        for name, (n, k) in zip(names, model.layer(), strict=True):
             kernels = [built for built in self.kernels if built.recipe.name == name]
-            function, plan, _ = verified(Problem(machine, kernels[0].recipe, Size(self.size.m, n, k)), kernels)
+            recipe = kernels[0].recipe
+            shares = (model.heads, model.key_heads, model.key_heads) if len(recipe.b.parts) == 3 else ()
+            size = completed(recipe, Size(self.size.m, n, k), shares=shares)
+            function, plan, _ = verified(Problem(machine, recipe, size), kernels)
             functions.append(function)
             plans.append(plan)
         return functions, "; ".join(plans)
@@ -108,21 +135,32 @@ def fused(kernels: list[Function], finish_sums: Callable[[Tensor], Tensor], give
     return x, qkv[:, queries:rotated], qkv[:, rotated:]
 
 
-def in_pytorch(*tensors: Tensor) -> tuple[Tensor, ...]:
-    """The layer's result, its keys and its values."""
+def on_checkpoint(kernels: list[Function], extras: Checkpoint, given: Arguments) -> Any:
+    qkv, attention_out, swiglu, mlp_down = kernels
+    position, cos, sin, norm, keys, values = extras
+    weights = given.qkv.split([given.out.shape[1], keys.shape[1], values.shape[1]])
+    q, _, _ = qkv(given.x, *weights, given.rstd, position, position, cos, sin, out=(None, keys, values))
+    x, scaled, rstd = attention_out(q, given.out, given.x, norm, _EPSILON)
+    x, _, _ = mlp_down(swiglu(scaled, *given.gate_up.chunk(2), rstd), given.down, x, norm, _EPSILON)
+    return x, keys, values
+
+
+def in_pytorch(*tensors: Tensor, halves: bool = False) -> tuple[Tensor, ...]:
+    """The layer's result, its keys and its values. RoPE pairs adjacent columns, or else the `halves` of a head."""
     x, _, _, position, cos, sin, qkv, out, gate_up, down = tensors
     hidden, queries = out.shape
     keys = (len(qkv) - queries) // 2
     q, k, v = F.linear(F.rms_norm(x, (hidden,), eps=_EPSILON), qkv).split([queries, keys, keys], -1)
     c, s = cos[position][:, None], sin[position][:, None]
-    x = x + F.linear(_rotated(q, c, s), out)
+    x = x + F.linear(_rotated(q, c, s, halves), out)
     gate, up = F.linear(F.rms_norm(x, (hidden,), eps=_EPSILON), gate_up).chunk(2, -1)
-    return x + F.linear(F.silu(gate) * up, down), _rotated(k, c, s), v
+    return x + F.linear(F.silu(gate) * up, down), _rotated(k, c, s, halves), v
 
 
-def _rotated(heads: Tensor, c: Tensor, s: Tensor) -> Tensor:
-    x, y = heads.unflatten(-1, (-1, c.shape[-1], 2)).unbind(-1)
-    return torch.stack([x * c - y * s, x * s + y * c], -1).flatten(1).to(heads.dtype)
+def _rotated(heads: Tensor, c: Tensor, s: Tensor, halves: bool) -> Tensor:
+    dim, head = (-2, (2, c.shape[-1])) if halves else (-1, (c.shape[-1], 2))
+    x, y = heads.unflatten(-1, (-1, *head)).unbind(dim)
+    return torch.stack([x * c - y * s, x * s + y * c], dim).flatten(1).to(heads.dtype)
 
 
 def _rstd(sumsq: Tensor) -> Tensor:
@@ -143,9 +181,16 @@ def _arguments(model: Model, tokens: int, device: torch.device) -> Arguments:
     return Arguments(x, sumsq, _rstd(sumsq), position, angles.cos(), angles.sin(), *weights)
 
 
-def _check(results: tuple[Tensor, ...], given: Arguments) -> None:
+def _checkpoint(given: Arguments) -> Checkpoint:
+    """The norms' weights are 1, so that folding them in changes nothing."""
+    x, (hidden, queries) = given.x, given.out.shape
+    caches = (x.new_zeros(len(x), (len(given.qkv) - queries) // 2) for _ in range(2))
+    return Checkpoint(given.position.long(), given.cos.tile(2), given.sin.tile(2), x.new_ones(hidden), *caches)
+
+
+def _check(results: tuple[Tensor, ...], given: Arguments, halves: bool = False) -> None:
     """Each kernel has been verified by itself. This shows that they were put together as the baseline's layer."""
-    expected = in_pytorch(*(each.float() if each.is_floating_point() else each for each in given))
+    expected = in_pytorch(*(each.float() if each.is_floating_point() else each for each in given), halves=halves)
     error = max(float((got - want).norm() / want.norm()) for got, want in zip(results, expected, strict=True))
     if not error <= _MOST_ERROR:
         raise Refused(f"wrong results: the layer is {error:.1%} from PyTorch's")

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import isfinite
 
 from gemmforge.bench.results import BARE, OURS, Row, geomean
 from gemmforge.bench.text import markdown, table
@@ -60,7 +61,7 @@ def _by_range(rows: Sequence[Row]) -> str:
 
 
 def _covers(limit: Limit, workload: Workload) -> bool:
-    return workload.size.m >= limit.least_m and (bool(workload.quack) or limit.over != "quack")
+    return limit.least_m <= workload.size.m <= limit.most_m and (bool(workload.quack) or limit.over != "quack")
 
 
 def _bound(limit: Limit, workload: Workload) -> float | None:
@@ -79,6 +80,7 @@ def _judge(one_set: Set, limit: Limit, rows: Sequence[Row]) -> list[LimitVerdict
         of = min(BACKENDS, key=lambda each: (ratios_of(each).count(None), geomean(ratios_of(each)) or 0))
         name = f"{name} ({of})"
     name = f"{name} / {limit.over}" + f", from M = {limit.least_m}" * bool(limit.least_m)
+    name += f", up to M = {limit.most_m}" * isfinite(limit.most_m)
     ratios = ratios_of(of)
     missing = ratios.count(None)
     gaps = [f"no figure at {missing} of {len(ratios)} sizes"] * bool(missing)

@@ -1,5 +1,6 @@
 """The suite as data: sets of rows, and the limits that each set must keep."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ class Limit:
     each: float | None = None
     geomean: float | None = None
     least_m: int = 0  # it covers no row with less
+    most_m: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Set:
     name: str
     rows: tuple[Workload, ...]
     limits: tuple[Limit, ...]
+    beside: str = ""  # a recipe that is timed as well
     each_backend: bool = False
     pytorch: bool = False
     host: bool = False
@@ -48,13 +51,18 @@ def load_suite(path: Path = FOLDER / "suite.yaml") -> list[Set]:
     return [_set(name, **fields) for name, fields in yaml.safe_load(path.read_text(encoding="utf-8")).items()]
 
 
-def _set(name: str, workloads: list[dict[str, Any]], limits: list[dict[str, Any]], **flags: bool) -> Set:
+def _set(name: str, workloads: list[dict[str, Any]], limits: list[dict[str, Any]], **flags: Any) -> Set:
     rows, drawn = [], any("draw" in fields for fields in workloads)
     for fields in workloads:
         counts, weights = fields.pop("m", []), fields.pop("nk", [])
         if flags.get("layers"):
             weights = [models()[fields["recipe"]][:2]]
-        sizes = [Size(*size) for size in fields.pop("sizes", [])] + [Size(m, n, k) for n, k in weights for m in counts]
+        sizes = [_size(*size) for size in (*fields.pop("sizes", []), *((m, n, k) for n, k in weights for m in counts))]
         sizes += draw(**fields.pop("draw")) if "draw" in fields else []
         rows += [Workload(size=size, **fields) for size in sizes]
     return Set(name, tuple(rows), tuple(Limit(**limit) for limit in limits), drawn=drawn, **flags)
+
+
+def _size(m: int, n: int | list[int], k: int | list[int], e: int = 1) -> Size:
+    widths, (first, *further) = n if isinstance(n, list) else [], k if isinstance(k, list) else [k]
+    return Size(m, sum(n) if isinstance(n, list) else n, first, e, tuple(widths), tuple(further))

@@ -1,7 +1,9 @@
 # The benchmark suite, and what it must reach on an H100.
 #
-# A size is [M, N, K] or [M, N, K, E]. A limit bounds one contender's time over another's, at `each` size or as a
-# `geomean`. `at_most` is one workload's own bound for `ours` over `bare`. `quack` names QuACK's equivalent op.
+# A size is [M, N, K] or [M, N, K, E], where N may list the widths of parts, and K the lengths of terms.
+# A limit bounds one contender's time over another's, at `each` size or as a `geomean`.
+# `at_most` is one workload's own bound for `ours` over `bare`. `quack` names QuACK's equivalent op.
+# `beside` names another recipe, which is timed in the same turns.
 # `draw` takes sizes from models.yaml by a seed, which the cost model and the tuning table must never be fitted to.
 # Recipes come from the catalogue and from benchmarks/recipes. Sets marked `on_request` run with --set or --all.
 
@@ -31,6 +33,7 @@ Layer:
   layers: true
   limits:
     - {of: ours, over: compile, each: 0.95}
+    - {of: "ours, checkpoint", over: ours, most_m: 16, each: 1.00}
   workloads:
     - {recipe: Llama-3.1-8B, m: [1, 16, 128, 512, 4096]}
     - {recipe: Llama-3.2-1B, m: [1, 16, 128, 512, 4096]}
@@ -70,6 +73,39 @@ Fused:
     - {recipe: qk_norm, quack: qk_norm, sizes: [[8192, 4096, 2048]]}
     - {recipe: column_sums, at_most: 1.10, sizes: [[16384, 4096, 1024]]}
     - {recipe: lm_head, quack: lm_head, sizes: [[4096, 128256, 4096]]}
+
+QKV:
+  on_request: true
+  limits:
+    - {of: ours, over: bare, each: 1.05}
+  workloads:
+    - {recipe: qkv_128, m: [4096, 16384], nk: [[[4096, 1024, 1024], 4096], [[8192, 1024, 1024], 8192]]}
+    - {recipe: qkv_64, m: [4096, 16384], nk: [[[2048, 512, 512], 2048]]}
+    - {recipe: qkv_norm_128, m: [4096, 16384], nk: [[[4096, 1024, 1024], 4096], [[2048, 1024, 1024], 2048]]}
+
+Two weights:
+  on_request: true
+  beside: swiglu
+  limits:
+    - {of: ours, over: swiglu, each: 1.02}
+  workloads:
+    - {recipe: swiglu_parts, m: [4096, 16384], nk: [[[14336, 14336], 4096], [[8192, 8192], 2048]]}
+
+LoRA:
+  on_request: true
+  beside: linear
+  limits:
+    - {of: ours, over: bare, each: 1.04}
+    - {of: ours, over: linear, each: 1.04}
+  workloads:
+    - {recipe: lora, m: [4096, 16384], nk: [[4096, [4096, 16]], [14336, [4096, 16]], [2048, [8192, 16]]]}
+
+Dropout:
+  on_request: true
+  limits:
+    - {of: ours, over: bare, each: 1.10}
+  workloads:
+    - {recipe: dropout_residual, m: [4096, 16384], nk: [[4096, 4096], [2560, 4096]]}
 
 Host cost:
   host: true

@@ -58,7 +58,8 @@ class Row:
     @property
     def size_text(self) -> str:
         size = self.size
-        return f"{size.m} x {size.n} x {size.k}" + f", E = {size.e}" * (size.e > 1) + ", uneven" * self.uneven
+        depths = "+".join(map(str, (size.k, *size.further)))
+        return f"{size.m} x {size.n} x {depths}" + f", E = {size.e}" * (size.e > 1) + ", uneven" * self.uneven
 
     @property
     def label(self) -> str:

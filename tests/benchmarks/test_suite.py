@@ -55,6 +55,14 @@ def test_a_workload_may_have_its_own_bound():
     assert holds("Fused", measured)[0] is False
 
 
+def test_a_limit_may_cover_only_few_rows():
+    measured = rows("Layer", ours=90, compile=100, **{"ours, checkpoint": 89})
+    measured[2].figures["ours, checkpoint"] = Figure(91, 0, 5)
+    assert holds("Layer", measured) == [True, True]
+    measured[1].figures["ours, checkpoint"] = Figure(91, 0, 5)
+    assert holds("Layer", measured) == [True, False]
+
+
 def test_a_missing_figure_never_passes():
     assert holds("Small M", rows("Small M", ours=50)[1:]) == [False, False]
     assert holds("Fused", rows("Fused", ours=50, compile=100)) == [True, True, True, False, False, False]
@@ -103,6 +111,16 @@ def test_the_suite_runs_and_its_result_is_published(small_suite, tmp_path):
     assert "1024 x 128 x 16: 1.430" in "".join(ET.parse(picture).getroot().itertext())
     fused = replace(load_result(path), rows=sets["Fused"])
     assert "linear_gelu 8 x 128 x 16" in "".join(ET.fromstring(publish.headline(fused)).itertext())
+
+
+def test_another_recipe_is_timed_beside_ours(small_suite, monkeypatch, tmp_path):
+    one = SUITE["LoRA"]
+    row = replace(one.rows[0], size=replace(one.rows[0].size, m=8, n=128, k=16))
+    monkeypatch.setattr(command, "load_suite", lambda: [replace(one, rows=(row,))])
+    ran = invoke(command.main, "--out", tmp_path, "--seconds", 0.01, "--all")
+    (measured,) = load_result(tmp_path / "bench/suite.json").rows
+    assert (set(measured.figures), measured.failures) == ({"ours", "linear", "bare"}, {})
+    assert "8 x 128 x 16+16" in ran.stdout
 
 
 def test_without_a_gpu_the_suite_builds_its_kernels(small_suite, fake_toolchain, tmp_path):
