@@ -64,8 +64,11 @@ def preload(spec: KernelSpec[FamilyParams], reserved: Set[str]) -> Body:
     """Issues the loads that go ahead of their subtile. They stay unconverted, so that nothing waits for them yet."""
     printer = EpiloguePrinter(spec, reserved)
     reads = spec.schedule.preloads
+    indices = set(in_order(index for read in reads for index in read.args))
+    for read in (read for read in reads if read in indices):
+        printer.hold(read)
     printer.define([index for read in reads for index in read.args])
-    return Body(printer.lines, [printer.load(read) for read in reads])
+    return Body(printer.lines, [printer.given.get(read) or printer.load(read) for read in reads])
 
 
 def epilogue(spec: KernelSpec[FamilyParams], reserved: Set[str], segment: int) -> Body:
@@ -105,6 +108,12 @@ class EpiloguePrinter:
             targets = ", ".join(names.values()) if len(names) > 1 else as_tuple(names.values())
             self.lines.append(f"{targets} = {source}")
 
+    def hold(self, read: Value) -> None:
+        """Names a read as it is stored."""
+        self.define(list(read.args))
+        self.given[read] = self._name(f"{read.detail.name}_stored")
+        self.lines.append(f"{self.given[read]} = {self.load(read)}")
+
     def define(self, roots: list[Value]) -> None:
         order = in_order(roots)
         live, uses = set(roots), Counter(roots)
@@ -130,7 +139,10 @@ class EpiloguePrinter:
         lanes = self.schedule.direct_reads[read]
         verb = "load_once" if lanes.kind == "uniform" and lanes.width > 1 else "load"
         view = f"arguments.{self.arguments.pointers[read.detail].name}"
-        return f'{verb}({view}, {self._tuple(read.args)}, "{read.detail.storage}", {lanes.width})'
+        arguments = f'{view}, {self._tuple(read.args)}, "{read.detail.storage}", {lanes.width}'
+        if read.domain and lanes.period:
+            return f"load_periodic({arguments}, {layout_name(read.domain)}, {lanes.period})"
+        return f"{verb}({arguments})"
 
     def store(self, store: OutputStore, width: int) -> None:
         view = f"arguments.{self.arguments.pointers[store.tensor].name}"

@@ -14,7 +14,7 @@ from .arguments import KernelArgument, chosen
 from .epilogue.arguments import EpilogueArguments
 from .epilogue.layout import Layout, NoLayoutError
 from .epilogue.program import TileProgram
-from .epilogue.schedule import Schedule
+from .epilogue.schedule import PRELOADING, Preloading, Schedule
 from .epilogue.values import TensorChunk
 from .mainloop import Mainloop
 from .plan import Plan
@@ -208,10 +208,10 @@ def schedule_of(
     *,
     reads: bool = False,
     stores: bool = False,
-    preload: int = 32,
+    preloading: Preloading = PRELOADING,
 ) -> Schedule:
-    """`reads` and `stores` may pass through shared memory, and `preload` registers may hold reads issued ahead."""
+    """`reads` and `stores` may pass through shared memory."""
     try:
-        return Schedule(program, layout, warp_size, stage_reads=reads, stage_stores=stores, preload_registers=preload)
+        return Schedule(program, layout, warp_size, stage_reads=reads, stage_stores=stores, preloading=preloading)
     except NoLayoutError:
         raise InfeasiblePlanError("its tile does not hold whole groups") from None

@@ -51,6 +51,7 @@ CLUSTER = 1  # CTAs that multicast to each other
 GROUP_M = 16  # rows of tiles that are rasterised together, to share operands in L2
 CHUNKS = 2  # the parts that come from one tensor
 PART_N = 96
+SUBTILE_M = 128  # rows that the epilogue takes at a time
 SUBTILE_N = 32  # columns of each part that the epilogue takes at a time
 SUBTILES = 3
 BUFFERS = 3  # subtiles of output in flight
@@ -765,14 +766,14 @@ def store_by_rows(results, arguments, work, count):
 def row_threads(tile):
     """Each thread copies 16 bytes. Gives the threads in a box's row, this one's first row, and its rows' offsets."""
     across = tile.box_cols * ITEM_BYTES[tile.format] // 16
-    return across, (thread_index() & (TILE_THREADS - 1)) // across, range(0, TILE_M, TILE_THREADS // across)
+    return across, (thread_index() & (TILE_THREADS - 1)) // across, range(0, SUBTILE_M, TILE_THREADS // across)
 
 
 def destinations(tile, place_of, arguments, work):
     _, row, downs = row_threads(tile)
     places = [place_of(arguments, work, work.m0 + row + down) for down in downs]
-    if TILE_M % downs.step:
-        places[-1] = where(row + downs[-1] < TILE_M, places[-1], -1)
+    if SUBTILE_M % downs.step:
+        places[-1] = where(row + downs[-1] < SUBTILE_M, places[-1], -1)
     return places
 
 
@@ -786,8 +787,8 @@ def copy_rows(view, tile, buffer, places, first_col):
         col = first_col + box * tile.box_cols + chunk * (tile.box_cols // across)
         targets = [locate(view, (place, col), tile.format) for place in places]
         sources = [mine + (box * tile.box_stride + down * across * 16) for down in downs]
-        if TILE_M % downs.step:
-            sources[-1] = where(row + downs[-1] < TILE_M, sources[-1], buffer)
+        if SUBTILE_M % downs.step:
+            sources[-1] = where(row + downs[-1] < SUBTILE_M, sources[-1], buffer)
         loads = [ptx(f"ld.shared.v4.b32 {asm_vector(0, 4)}, [$4];", [I32] * 4, source) for source in sources]
         for (address, inside), words in zip(targets, loads, strict=True):
             ptx(f"@$0 st.global.v4.b32 [$1], {asm_vector(2, 4)};", [], inside, address, *words)
@@ -997,15 +998,15 @@ def run_heads(index, width):
     return [Fragment([line[::width] for line in x.rows]) if isinstance(x, Fragment) else x for x in index]
 
 
-def load(view, index, format, width):
+def load_run(format, width, address, inside, offset=0):
     suffix, kind, count = access(format, width)
     zeros = " ".join(f"mov.b{kind.width} ${i}, 0;" for i in range(count))
-    text = f"{zeros} @${count + 1} ld.global{suffix} {asm_vector(0, count)}, [${count}];"
+    text = f"{zeros} @${count + 1} ld.global{suffix} {asm_vector(0, count)}, [${count}+{offset}];"
+    return elements(ptx(text, [kind] * count, address, inside), format, width)
 
-    def load_run(address, inside):
-        return elements(ptx(text, [kind] * count, address, inside), format, width)
 
-    runs = pointwise(load_run)(*locate(view, run_heads(index, width), format))
+def load(view, index, format, width):
+    runs = pointwise(partial(load_run, format, width))(*locate(view, run_heads(index, width), format))
     return Fragment([[x for run in line for x in run] for line in runs.rows]) if isinstance(runs, Fragment) else runs[0]
 
 

@@ -914,15 +914,15 @@ def run_heads(index, width):
     return [Fragment([line[::width] for line in x.rows]) if isinstance(x, Fragment) else x for x in index]
 
 
-def load(view, index, format, width):
+def load_run(format, width, address, inside, offset=0):
     suffix, kind, count = access(format, width)
     zeros = " ".join(f"mov.b{kind.width} ${i}, 0;" for i in range(count))
-    text = f"{zeros} @${count + 1} ld.global{suffix} {asm_vector(0, count)}, [${count}];"
+    text = f"{zeros} @${count + 1} ld.global{suffix} {asm_vector(0, count)}, [${count}+{offset}];"
+    return elements(ptx(text, [kind] * count, address, inside), format, width)
 
-    def load_run(address, inside):
-        return elements(ptx(text, [kind] * count, address, inside), format, width)
 
-    runs = pointwise(load_run)(*locate(view, run_heads(index, width), format))
+def load(view, index, format, width):
+    runs = pointwise(partial(load_run, format, width))(*locate(view, run_heads(index, width), format))
     return Fragment([[x for run in line for x in run] for line in runs.rows]) if isinstance(runs, Fragment) else runs[0]
 
 

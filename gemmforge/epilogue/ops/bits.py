@@ -40,6 +40,25 @@ _PHILOX_ROUND = KernelFunction(
     return next_c0, to_i32(second), next_c2, to_i32(first), next_k0, next_k1
     """,
 )
+_PHILOX_WORDS = KernelFunction(
+    "philox_words",
+    ("seed", "batch", "line", "counter"),
+    "# Philox4x32-10. Each counter serves four adjacent columns, with one word each.\n"
+    "c0, c1, c2, c3, k0, k1 = counter, line, batch, constant(0, I32), seed, seed >> 32\n"
+    f"{_ROUNDS}\n"
+    "return c0, c1, c2, c3",
+)
+_PHILOX_WORD = KernelFunction(
+    "philox_word",
+    ("words", "column"),
+    """
+    odd = (column & 1) == 1
+    return where((column & 2) == 0, where(odd, words[1], words[0]), where(odd, words[3], words[2]))
+    """,
+)
+_UNIT_INTERVAL = KernelFunction(
+    "unit_interval", ("word",), "return to_f32((word >> 8) & 0xFFFFFF) * 5.9604644775390625e-08"
+)
 
 OPS = (
     Op("bitwise_and", 2, "integer", symbol="&", fold=operator.and_, infix=True, bounds=_and_bounds, right_identity=-1),
@@ -83,15 +102,8 @@ OPS = (
         "philox",
         4,
         "random",
-        body=(
-            "# Philox4x32-10. Each counter serves four adjacent columns, with the top 24 bits of one word each.\n"
-            "c0, c1, c2, c3, k0, k1 = column >> 2, line, batch, constant(0, I32), seed, seed >> 32\n"
-            f"{_ROUNDS}\n"
-            "odd = (column & 1) == 1\n"
-            "word = where((column & 2) == 0, where(odd, c1, c0), where(odd, c3, c2))\n"
-            "return to_f32((word >> 8) & 0xFFFFFF) * 5.9604644775390625e-08"
-        ),
-        helpers=(_PHILOX_ROUND,),
+        body="return unit_interval(philox_word(philox_words(seed, batch, line, column >> 2), column))",
+        helpers=(_PHILOX_ROUND, _PHILOX_WORDS, _PHILOX_WORD, _UNIT_INTERVAL),
         pytorch="rand({}, {}, {}, {}, device)",
         issue_slots=48,
     ),

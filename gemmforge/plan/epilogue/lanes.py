@@ -16,6 +16,7 @@ class Lanes:
 
     kind: Literal["uniform", "contiguous", "gather"]
     width: int = 1
+    period: int = 0  # if set, the last index is the column modulo this, and no other follows the columns
 
 
 class _Affine(NamedTuple):
@@ -41,6 +42,16 @@ def classify(read: Value, run: int) -> Lanes:
     *outer, last = _lines(read.args, 2)
     follows_columns = last is not None and last.step == 1 and all(line and line.step == 0 for line in outer)
     return Lanes("contiguous" if follows_columns else "gather")
+
+
+def period_of(read: Value, columns: int) -> int:
+    """As in `Lanes`. A subtile starts at a multiple of its `columns`, so each wraps around at the same places."""
+    *outer, last = read.args
+    if last.op != "mask" or last.args[0].op != "position" or last.args[0].detail != 1:
+        return 0
+    period = _divisor(last) or 0
+    aligned = period > 1 and 0 in (period % columns, columns % period)
+    return period if aligned and not any(index.varies[1] for index in outer) else 0
 
 
 def _lines(index: tuple[Value, ...], width: int) -> list[_Affine | None]:

@@ -247,6 +247,8 @@ class _Lowering:
                 return self._coordinate(node, piece, domain)
             case ir.Batch():
                 return self.reads.batch() if self.recipe.stacks_outputs else self.make.constant(0)
+            case ir.Pointwise(op="philox") if _counts_in_place(args, domain):
+                return self._uniform(args[0], args[1], domain)
             case ir.Pointwise():
                 return self._apply(node, node.op, *args)
             case ir.Cast():
@@ -266,6 +268,14 @@ class _Lowering:
 
     def _apply(self, node: ir.Node, op: str, *args: Value) -> Value:
         return self.make.apply_exactly(op, *args) if node in self.deciding else self.make.apply(op, *args)
+
+    def _uniform(self, seed: Value, batch: Value, domain: Domain) -> Value:
+        """Runs Philox once for each counter that a thread's columns have, and not once for each column."""
+        make, counters = self.make, domain.scaled(1, 4)
+        place = (self._position(axis, counters) for axis in (0, 1))
+        words = make.make("philox_words", "i32", make.convert(seed, "i64"), batch, *place)
+        members = (make.make("philox_word", "i32", words, make.constant(i), bounds=bounds_of(I32)) for i in range(4))
+        return make.make("unit_interval", "f32", self._moved("join", *members, detail=1, domain=domain))
 
     def _requests(self, node: ir.Node, piece: Piece, domain: Domain) -> list[Request]:
         """The pieces of its arguments, and their domains, that one piece of a node is made from."""
@@ -404,6 +414,11 @@ class _Lowering:
             bounds = wrapped(reduction.bounds(bounds, size))
             x = self.make.convert(x, "i64") if register_for(bounds) == "i64" else x
         return self.make.make("reduce", x.register, x, detail=(axis, reduction.combiner), domain=domain, bounds=bounds)
+
+
+def _counts_in_place(args: list[Value], domain: Domain) -> bool:
+    """Whether `uniform` has the tile's own rows and columns, of which a thread may hold adjacent ones."""
+    return all(place.op == "position" for place in args[2:]) and domain.cols == 1 and domain.runs == PLAIN
 
 
 @contextmanager

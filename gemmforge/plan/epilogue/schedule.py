@@ -9,7 +9,7 @@ from ...epilogue.ir import in_order
 from ...runtime.integers import ceil_div, round_up
 from ..arguments import SWIZZLE_BYTES, SWIZZLE_PERIOD, TmaCoordinate
 from . import costs
-from .lanes import Lanes, classify
+from .lanes import Lanes, classify, period_of
 from .layout import GroupOwners, Layout
 from .program import TileProgram
 from .values import STRUCTURAL, Domain, OutputStore, TensorChunk, Value
@@ -74,6 +74,11 @@ def _side_by_side(tiles: Iterable[StagedTile]) -> list[StagedTile]:
     return placed
 
 
+def _awaited(read: Value) -> list[Value]:
+    """What its address has to wait for."""
+    return [value for value in in_order(read.args) if value.op in ("acc", "read", *STRUCTURAL)]
+
+
 @dataclass(frozen=True)
 class SegmentOutputs:
     """The staged outputs of one segment's tiles."""
@@ -88,6 +93,18 @@ class SegmentOutputs:
         return [tile for tile in self.outputs if tile not in self.scattered]
 
 
+@dataclass(frozen=True)
+class Preloading:
+    """What a kernel can afford to load ahead of a subtile."""
+
+    registers: int = 32
+    # The tile is one small subtile. All its loads can then precede the mainloop, even one that waits for its index.
+    everything: bool = False
+
+
+PRELOADING = Preloading()
+
+
 class Schedule:
     """Raises NoLayoutError where the subtile does not suit the program's groups."""
 
@@ -99,7 +116,7 @@ class Schedule:
         *,
         stage_reads: bool,
         stage_stores: bool,
-        preload_registers: int,
+        preloading: Preloading,
     ) -> None:
         self.program = program
         self.warp_size = warp_size
@@ -125,7 +142,7 @@ class Schedule:
         self.tma_outputs = [tile for segment in self.segments for tile in segment.by_tma]
         self.direct_reads = {read: self._lanes(read) for read in reads if read not in self.staged_reads}
         self.direct_stores = {s: self._store_width(s) for s in program.stores if s not in self.staged_stores}
-        self.preloads = self._preloads(preload_registers)
+        self.preloads = self._preloads(preloading)
 
     def _segment_outputs(self, number: int) -> SegmentOutputs:
         """A tile belongs to one segment, so an output may take the buffer of a like one of another segment."""
@@ -156,26 +173,49 @@ class Schedule:
     def _lanes(self, read: Value) -> Lanes:
         # Reduced tensors have odd widths so often that vectors would send many calls through a padded copy.
         fine = read.domain is not None and read.domain.cols <= 4
-        return classify(read, self.layouts[read.domain].cols.run if read.domain and fine else 1)
+        lanes = classify(read, self.layouts[read.domain].cols.run if read.domain and fine else 1)
+        if read.domain and lanes.kind != "uniform":
+            return replace(lanes, period=period_of(read, self.layouts[read.domain].cols.length))
+        return lanes
 
     def _store_width(self, store: OutputStore) -> int:
         if store.tensor.transposed or store.tensor.workspace or store.domain.cols > 4:
             return 1
         return min(self.layouts[store.domain].cols.run, 16 // store.tensor.dtype.storage_bytes)
 
-    def _preloads(self, most_registers: int) -> list[Value]:
-        """Reads whose address is known from the tile alone, so that they can be issued one subtile ahead."""
-        preloads, registers = [], 0
-        for read, lanes in self.direct_reads.items():
-            if any(value.op in ("acc", "read", *STRUCTURAL) for value in in_order(read.args)):
+    def _preloads(self, preloading: Preloading) -> list[Value]:
+        """Reads whose address depends on no result, so that they can be issued one subtile ahead."""
+        preloads: list[Value] = []
+        registers = 0
+        for read in self.direct_reads:
+            if any(source not in preloads or not preloading.everything for source in _awaited(read)):
                 continue
-            if self.program.segments > 1 and all(read.varies):  # every tile issues the preloads of all segments
-                continue
-            words = ceil_div(lanes.width * read.detail.dtype.storage_bytes, 4)
-            registers += self.registers(read) // lanes.width * words
-            if registers <= most_registers:
+            if self.program.segments > 1 and read.varies[1] and not preloading.everything:
+                continue  # every tile would issue those of all segments
+            registers += self._words(read)
+            if registers <= preloading.registers:
                 preloads.append(read)
         return preloads
+
+    def _words(self, read: Value) -> int:
+        """The registers that a direct read fills."""
+        lanes, elements = self.direct_reads[read], self.registers(read)
+        if read.domain and lanes.period:
+            offsets = self.layouts[read.domain].cols.offsets
+            elements = elements // len(offsets) * len({offset % lanes.period for offset in offsets})
+        return elements // lanes.width * ceil_div(lanes.width * read.detail.dtype.storage_bytes, 4)
+
+    @property
+    def lookup_registers(self) -> int:
+        """For reads whose index is itself read or computed, which are all in flight at once.
+
+        It counts their rows' addresses, and the members of splits that threads exchange, which wait beside them.
+        """
+        reads = [read for read in self.direct_reads if read.domain and _awaited(read)]
+        rows = sum(len(self.layouts[read.domain].rows.offsets) for read in reads if read.domain)
+        members = [value for value in self.reductions if value.op == "member" and self.owners(value).warps > 1]
+        loaded = sum(map(self._words, reads))
+        return loaded and loaded + 2 * rows + max(map(self.registers, members), default=0) * 2
 
     def registers(self, value: Value) -> int:
         """How many of its elements one thread holds."""

@@ -84,6 +84,7 @@ class Value:
     | member             | (member, run)    | an interleaved value         |
     | join               | the run          | the members                  |
     | rounded            | a storage format | the value                    |
+    | philox_words       |                  | gives four, for philox_word  |
     | element, step      |                  |                              |
     | total              | the combiner     | x at `step`, steps, identity |
     | any other function |                  | its arguments                |

@@ -12,7 +12,7 @@ from ....runtime.integers import round_up
 from ....targets import Target
 from ...epilogue.layout import Axis, Layout
 from ...epilogue.lower import lower
-from ...epilogue.schedule import Schedule
+from ...epilogue.schedule import Preloading, Schedule
 from ...kernel_spec import FamilyParams, InfeasiblePlanError, Planner, basic_rules, enforce, enforce_stages, schedule_of
 from ...mainloop import Mainloop, mainloop_of
 from ...mainloop.kinds import PROMOTION_K
@@ -29,6 +29,7 @@ HALF_BYTES = 113 * 1024
 
 _MOST_ACCUMULATORS = 208  # registers of a thread
 _MOST_MAINLOOP_REGISTERS = 212  # for the accumulator, operands and scales together
+_MOST_LOOKUPS = 40  # registers for a subtile's table lookups
 _DEEP_ENOUGH = 4  # stages
 _SMALL_STAGE = 16 * 1024  # bytes of `b`
 
@@ -90,6 +91,14 @@ def accumulator_registers(plan: Plan) -> int:
 def mmas_down(plan: Plan) -> int:
     """How many instructions of 64 rows each warpgroup issues, one below the other."""
     return plan.mma_sides[0] // (16 * plan.warps)
+
+
+def _preloading(plan: Plan, mainloop: Mainloop) -> Preloading:
+    """Two subtiles' preloads are held at a time, beside the accumulator."""
+    held = accumulator_registers(plan)
+    if held <= 32 and mainloop.kind == "direct" and plan.subtiles(mainloop.b.parts) == 1:
+        return Preloading(96, everything=True)
+    return Preloading(32 if held <= 128 else (_MOST_ACCUMULATORS - held) // 2)
 
 
 def order_barriers(plan: Plan, arrivals: int) -> Barriers:
@@ -185,7 +194,7 @@ class WgmmaPlanner(Planner):
         """Subtiles run along the MMA's N, which lies in registers. Best are those that fill whole TMA boxes."""
         program = lower(recipe, shape.target)
         part_n = shape.tile_n // program.parts
-        if shape.swap_ab and (not self.subtiles_along_m or program.moves_rows or shape.tile_m <= 32):
+        if shape.swap_ab and (not self.subtiles_along_m or program.ragged or shape.tile_m <= 32):
             return [replace(shape, subtile_n=part_n)]
         side, granule = (shape.tile_m, program.granule(0)) if shape.swap_ab else (part_n, program.granule(1))
         ideal = 32 if shape.swap_ab or shape.split_k else 64
@@ -194,16 +203,28 @@ class WgmmaPlanner(Planner):
         if shape.least_width:  # the narrowest, since a launch chooses among their multiples
             widths = sorted(width for width in widths if width % LEAST_STEP == 0) or [side]
         if shape.swap_ab:
-            return [replace(shape, subtile_n=part_n, subtile_m=width % side) for width in widths]
+            return self._by_registers(recipe, [replace(shape, subtile_n=part_n, subtile_m=w % side) for w in widths])
+        plans = [replace(shape, subtile_n=width) for width in widths]
         rows = 16 * shape.warps  # of one MMA in each warpgroup
-        if (
-            widths == [side]
-            and shape.least_width
-            and self.subtiles_along_m
-            and not (program.moves_rows or rows % program.granule(0))
-        ):
-            return [replace(shape, subtile_n=side, subtile_m=rows % shape.tile_m)]  # one group is as wide as the tile
-        return [replace(shape, subtile_n=width) for width in widths]
+        if not self.subtiles_along_m or program.ragged or rows % program.granule(0):
+            return self._by_registers(recipe, plans)
+        by_rows = replace(shape, subtile_n=side, subtile_m=rows % shape.tile_m)
+        if shape.least_width:  # where one group is as wide as the tile, only its rows can be divided
+            return [by_rows] if widths == [side] else self._by_registers(recipe, plans)
+        return self._by_registers(recipe, plans, by_rows)
+
+    def _by_registers(self, recipe: Recipe, plans: list[Plan], *resorts: Plan) -> list[Plan]:
+        """In the same order, but that those whose table lookups would spill come last, even after `resorts`."""
+
+        def excess(plan: Plan) -> int:
+            try:
+                lookups = self._use(recipe, plan).schedule.lookup_registers
+            except InfeasiblePlanError:
+                return 0
+            room = min(_MOST_LOOKUPS, _MOST_ACCUMULATORS + 16 - accumulator_registers(plan))
+            return lookups and max(0, lookups - room)
+
+        return sorted(dict.fromkeys([*plans, *resorts]), key=excess) if excess(plans[0]) else plans
 
     def _deepen(self, recipe: Recipe, plan: Plan, budget: int) -> Plan:
         use = self._use(recipe, plan)
@@ -264,23 +285,20 @@ class WgmmaPlanner(Planner):
         whole_rows = rows > 0 and plan.tile_m % rows == rows % (8 if plan.swap_ab else 16 * plan.warps) == 0
         rules = {
             "its subtiles do not divide its tile": whole_cols and whole_rows,
-            "only a CuTeDSL tile whose rows stay in place has subtiles along m": not plan.subtile_m
-            or (self.subtiles_along_m and not program.moves_rows),
+            "only a CuTeDSL tile without experts has subtiles along m": not plan.subtile_m
+            or (self.subtiles_along_m and not program.ragged),
             f"a dynamic tile's subtiles are multiples of {LEAST_STEP}": not plan.least_width
             or plan.width_step % LEAST_STEP == 0,
             "a dynamic tile needs two widths or more": not plan.least_width or len(plan.widths) > 1,
         }
         enforce(rules)
         down, across = accumulator_strides(plan)
-        # Two subtiles' preloads are held at a time, beside the accumulator.
-        held = accumulator_registers(plan)
-        preload = 32 if held <= 128 else (_MOST_ACCUMULATORS - held) // 2
         schedule = schedule_of(
             program,
             Layout(Axis.of(rows, down), Axis.of(plan.subtile_n, across)),
             32,
             reads=plan.prefetch > 0 and (plan.least_width > 0 or not plan.split_k),
             stores=plan.buffers > 0,
-            preload=preload if self.can_preload(plan, mainloop) else 0,
+            preloading=_preloading(plan, mainloop) if self.can_preload(plan, mainloop) else Preloading(0),
         )
         return SharedUse(plan, mainloop, schedule)

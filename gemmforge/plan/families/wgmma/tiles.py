@@ -88,7 +88,7 @@ class TileShapes:
         return [
             wide,
             [self._multicast(self._pingpong(*size)) for size in pingpong],
-            [self._swapped_pingpong(m, 128) for m in (192, 176, 160) if not self.program.moves_rows],
+            [self._swapped_pingpong(m, 128) for m in (192, 176, 160) if not self.program.ragged],
             square,
             [self._multicast(self._one_consumer(64, n)) for n in (128, 256)],
             [self._split_k(64, 64, 128), self._for_decoding(64), self._swapped(64, 64)],
@@ -136,7 +136,7 @@ class TileShapes:
         yield from (self._multicast(self._cooperative(256, n), along_m=False) for n in (128, 160, 192))
         yield from (self._multicast(self._pingpong(128, n)) for n in (208, 192, 176, 160, 128))
         yield from (self._pingpong(128, 192), self._multicast(self._pingpong(64, 256)), self._pingpong(64, 128))
-        if self.clusters and not self.program.moves_rows:
+        if self.clusters and not self.program.ragged:
             yield from (self._swapped_pingpong(m, 128) for m in (208, 192, 176))
         for size in ((128, 128), (128, 96), (64, 128), (64, 96, 128)):
             yield self._multicast(self._one_consumer(*size))
