@@ -160,6 +160,21 @@ W4A16:
     - {recipe: mxfp4, m: [1, 16], nk: [[28672, 4096]]}
     - {recipe: mxfp4, at_most: 0.60, sizes: [[64, 28672, 4096]]}
 
+W4A8:
+  on_request: true
+  limits:
+    - {of: ours, over: bare, each: 0.75}
+  workloads:
+    - {recipe: w4a8, m: [4096], nk: [[6144, 4096], [4096, 14336], [10240, 8192]]}
+
+tf32:
+  on_request: true
+  limits:
+    - {of: ours, over: bare, geomean: 1.03}
+  workloads:
+    - recipe: tf32
+      sizes: [[4096, 4096, 4096], [8192, 8192, 8192], [8192, 6144, 4096], [8192, 4096, 14336], [16384, 4096, 1024]]
+
 MoE:
   limits:
     - {of: ours, over: bare, geomean: 0.95}

@@ -47,6 +47,8 @@ _SCALED = {
     "mxfp8 by mxfp4": [{"a": _scaled("e4m3", "e8m0", 1, 32), "b": _scaled("e2m1", "e8m0", 1, 32)}],
     "nvfp4": [{"a": _scaled("e2m1", "e4m3", 1, 16)}],
     "16 bits by 4 bits": [{"b": _scaled("u4", "bf16", 1, 128) | {"zero": True}}, {"b": _scaled("e2m1", "e8m0", 1, 32)}],
+    "16 bits by i8": [{"b": _scaled("i8", "bf16", 1, 128)}],
+    "fp8 by symmetric u4": [{"a": "e4m3", "b": _scaled("u4", "bf16", 1, 128) | {"zero": 8}}],
 }
 _FEATURES = {
     "bf16 and f16, four layouts": [{"layout": "nt"}, {"layout": "nn", "a": "f16"}, {"layout": "tn"}, {"layout": "tt"}],
@@ -56,6 +58,7 @@ _FEATURES = {
     "`gather`, `scatter`": [{"problem": "ragged_m", "gather": True, "scatter": True}],
     "`parts`, `terms`, `size: all`": [{"b": {"dtype": "bf16", "parts": ["x", "y"]}}, {"terms": 3}, _TOTAL],
     "e4m3, e5m2": [{"a": "e4m3", "b": "e5m2"}],
+    "tf32": [{"a": "tf32"}],
     "i8": [{"a": "i8"}],
     "`acc: f16`": [{"a": "f16", "acc": "f16"}],
     **_SCALED,

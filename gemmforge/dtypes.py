@@ -1,5 +1,6 @@
 """Element types, and the spellings that people use for them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -30,6 +31,7 @@ _F32_MAX = (2 - 2**-23) * 2.0**127
 BF16 = Dtype("bf16", 16, "float", "bfloat16", -_BF16_MAX, _BF16_MAX, ("bfloat16",))
 F16 = Dtype("f16", 16, "float", "float16", -65504, 65504, ("fp16", "float16", "half"))
 F32 = Dtype("f32", 32, "float", "float32", -_F32_MAX, _F32_MAX, ("fp32", "float32", "float"))
+TF32 = Dtype("tf32", 32, "float", "float32", -_F32_MAX, _F32_MAX, ("tfloat32",))  # f32, as an MMA reads it
 E4M3 = Dtype(
     "e4m3", 8, "float", "float8_e4m3fn", -448, 448, ("float8_e4m3fn", "float8_e4m3", "e4m3_float8", "fp8_e4m3")
 )
@@ -44,8 +46,9 @@ I64 = Dtype("i64", 64, "int", "int64", -(2**63), 2**63 - 1, ("int64", "long"))
 BOOL = Dtype("bool", 8, "bool", "bool", 0, 1)
 
 DTYPES = {dtype.name: dtype for dtype in (BF16, F16, F32, E4M3, E5M2, E2M1, E8M0, I8, U8, U4, I32, I64, BOOL)}
-_SPELLINGS = {spelling: dtype for dtype in DTYPES.values() for spelling in (dtype.name, *dtype.aliases)}
+OPERAND_DTYPES = {**DTYPES, TF32.name: TF32}
 
 
-def find_dtype(spelling: str) -> Dtype | None:
-    return _SPELLINGS.get(spelling.strip().lower().removeprefix("torch."))
+def find_dtype(spelling: str, among: Mapping[str, Dtype] = DTYPES) -> Dtype | None:
+    spelling = spelling.strip().lower().removeprefix("torch.")
+    return next((dtype for dtype in among.values() if spelling in (dtype.name, *dtype.aliases)), None)

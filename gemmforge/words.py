@@ -26,7 +26,8 @@ _FORMAT = (
     r"(u?int|[ius]|b?float|b?fp?|tf|[nm][vx]?fp?|complex)[1-9][0-9]?(_\w+)?|(float8_)?e[0-9]m[0-9]\w*|double|short"
 )
 _DTYPES = {
-    r"(int|[is])4": "There is no signed 4-bit integer. Add 8, and use u4 with `zero: true` and zeros of 8.",
+    r"(int|[is])4": "There is no signed 4-bit integer. Add 8, and use u4 with `zero: 8`.",
+    r"tf(loat)?32": "Only `a` and `b` can be tf32. Their tensors, and any other, are f32.",
     r"[nm][vx]fp[48]": "That is a dtype with block scales, as in {dtype: e2m1, scale: {dtype: e8m0, block: [1, 32]}}.",
 }
 _CARDS = {

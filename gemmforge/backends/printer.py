@@ -79,7 +79,12 @@ def epilogue(spec: KernelSpec[FamilyParams], reserved: Set[str], segment: int) -
     printer.unpack("staged", list(schedule.staged_reads))
     stores = [store for store in schedule.program.stores if store.segment == segment]
     direct = [store for store in stores if store in schedule.direct_stores]
-    printer.define([*(store.value for store in stores), *(index for store in direct for index in store.index)])
+    printer.define(
+        [
+            *(store.value for store in stores),
+            *(index for store in direct for index in (*store.index, *store.tensor.swizzled)),
+        ]
+    )
     for store in direct:
         printer.store(store, schedule.direct_stores[store])
     return Body(printer.lines, [printer.text[store.value] for store in stores if store in schedule.staged_stores])
@@ -150,6 +155,9 @@ class EpiloguePrinter:
         if self.schedule.program.moves(store.tensor):
             row = -1 if store.tensor.transposed else -2
             index[row] = f"{self.arguments.destination(store.tensor)}(arguments, work, {index[row]})"
+        if store.tensor.swizzled:
+            rows, cols = (self.text[count] for count in store.tensor.swizzled)
+            index[-2:] = [f"swizzled_place(where({index[-2]} < {rows}, {index[-2]}, -1), {index[-1]}, {cols})"]
         where = f"{view}, {as_tuple(index)}, {layout_name(store.domain)}"
         self.lines.append(f'store({where}, {self.text[store.value]}, "{store.tensor.storage}", {width})')
 
@@ -165,8 +173,10 @@ class EpiloguePrinter:
                 return f"arguments.{self.arguments.given[value.detail].name}"
             case "size":
                 return f"arguments.{value.detail}"
+            case "k_end":
+                return "work.k_end"
             case "batch":
-                return "work.batch"
+                return f"work.{value.detail}_batch" if value.detail else "work.batch"
             case "read":
                 return f'upcast({self.given.get(value) or self.load(value)}, "{value.detail.storage}")'
             case "rounded":

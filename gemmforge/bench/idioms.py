@@ -3,6 +3,8 @@
 import torch
 import torch.nn.functional as F
 
+from ..runtime.swizzle import swizzle as swizzle
+
 inf = torch.inf
 
 

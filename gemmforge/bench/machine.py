@@ -63,6 +63,7 @@ class Machine:
     def __init__(self) -> None:
         # Inductor's pool of compile workers costs more to start than the few kernels of an epilogue cost to compile.
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+        torch.set_float32_matmul_precision("high")  # the baseline of a tf32 recipe
         if not torch.cuda.is_available():
             raise RuntimeError(f"torch {torch.__version__} cannot use the GPU; install a CUDA or ROCm build of it")
         self.device = torch.device("cuda", torch.cuda.current_device())

@@ -37,7 +37,7 @@ class Problem:
         self.past_l2 = len(self.sets) * set_bytes >= 2 * machine.l2_bytes
 
         checked = [first]
-        if recipe.a.dtype.bits < 16 or recipe.acc != F32:  # on random data, the bounds for these types are loose
+        if recipe.a.dtype.bits != 16 or recipe.acc != F32:  # on random data, the bounds for these types are loose
             checked.append(make_arguments(recipe, size, machine.device, layer="integers", uneven=uneven))
         self._checks = [(arguments, expect(recipe, arguments)) for arguments in checked]
         signed = Verdict(coverage=self._checks[0][1].coverage)

@@ -8,16 +8,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..dtypes import E4M3, E5M2, F32, I8
+from ..dtypes import E4M3, E5M2, F32, I8, TF32
 from ..epilogue.ir import Extent, Shape
 from ..oracle.operands import Side, read_matrix
 from ..recipe.model import Recipe, Scale, Size
 from ..runtime.bits import bits_of
+from ..runtime.shapes import WHOLE
 
 Operands = dict[str, Any]  # x is [M, K] and w is [N, K], as views; the rest depends on the call
 Arguments = Mapping[str, Any]
 
 _BLOCKWISE = (Scale(F32, (1, 128)), Scale(F32, (128, 128)))
+_ROWWISE = (Scale(F32, (1, WHOLE)),) * 2
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,11 @@ def product_of(recipe: Recipe) -> LibraryProduct:
     if dense and recipe.layout == "nt" and a.transform == b.transform == "none":
         if plain and a.dtype == I8:
             return LibraryProduct("torch._int_mm", views, lambda given: torch._int_mm(given["x"], given["w"].T))
-        if {a.dtype, b.dtype} <= {E4M3, E5M2} and E4M3 in (a.dtype, b.dtype) and (plain or scales == _BLOCKWISE):
+        if (
+            {a.dtype, b.dtype} <= {E4M3, E5M2}
+            and E4M3 in (a.dtype, b.dtype)
+            and (plain or scales in (_BLOCKWISE, _ROWWISE))
+        ):
             return _scaled_mm(recipe, views)
 
     def dequantised(arguments: Arguments) -> Operands:
@@ -98,8 +104,9 @@ def product_of(recipe: Recipe) -> LibraryProduct:
         return {"x": _dequantise(recipe, "a", "a", arguments), "w": w, "offsets": arguments.get("offsets")}
 
     prepare, note = (
-        (views, "") if plain and a.dtype.bits == 16 else (dequantised, ", on operands dequantised beforehand")
+        (views, "") if plain and a.dtype.bits >= 16 else (dequantised, ", on operands dequantised beforehand")
     )
+    note += ", in tf32" * (a.dtype == TF32)
     if recipe.problem in ("ragged_m", "ragged_k"):
         return LibraryProduct("torch._grouped_mm" + note, prepare, _grouped_mm)
     return LibraryProduct(("torch.mm" if dense else "torch.bmm") + note, prepare, _matmul, fuses_bias=dense)
@@ -125,7 +132,8 @@ def _grouped_mm(given: Operands) -> Tensor:
 def _scaled_mm(recipe: Recipe, views: Callable[[Arguments], Operands]) -> LibraryProduct:
     """A recipe with a vector along each axis has row and column scales, which the library applies for free."""
     rowwise = {Shape(rows=Extent()), Shape(cols=Extent())} <= {entry.shape for entry in recipe.inputs}
-    fast = recipe.fast_accum and not recipe.a.scale
+    blockwise = recipe.a.scale == _BLOCKWISE[0]
+    fast = recipe.fast_accum and not blockwise
 
     def prepare(arguments: Arguments) -> Operands:
         given = views(arguments)
@@ -143,7 +151,7 @@ def _scaled_mm(recipe: Recipe, views: Callable[[Arguments], Operands]) -> Librar
             given["x"], given["w"].T, x_scale, w_scale, out_dtype=torch.bfloat16, use_fast_accum=fast
         )
 
-    kind = "blockwise" if recipe.a.scale else "rowwise" if rowwise else "per tensor"
+    kind = "blockwise" if blockwise else "rowwise" if rowwise or recipe.a.scale else "per tensor"
     return LibraryProduct(f"torch._scaled_mm, {kind}" + ", fast accumulation" * fast, prepare, multiply)
 
 

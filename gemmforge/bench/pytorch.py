@@ -189,6 +189,8 @@ class _BaselinePrinter:
         value = _narrowed(self._whole(node), node, output.dtype)
         value = f"pack_nibbles({value})" if output.dtype.bits == 4 else value
         value += "".join(f".squeeze({_DIMS[axis]})" for axis in _DIMS if not node.shape.along(axis))
+        if output.swizzled:
+            return f"swizzle({value})"
         return f"{value}.mT.contiguous().mT" if output.column_major else f"{value}.contiguous()"
 
 

@@ -13,6 +13,7 @@ from ..runtime.bits import bits_of, can_read
 from ..runtime.overlap import check_memory, check_overlap
 from .evaluate import Float64, evaluate_product
 from .formats import encode
+from .operands import swizzled_places
 from .problem import KIND_TYPES, ProductPart, ReferenceCall
 
 
@@ -67,6 +68,15 @@ def _accumulator(call: ReferenceCall, b: Tensor, part: ProductPart) -> Tensor:
 
 
 def _store(result: Tensor, stored: Tensor, call: ReferenceCall, output: Output) -> None:
+    if not output.swizzled:
+        return _store_rows(result, stored, call, output)
+    places = swizzled_places(stored.shape[1], stored.shape[2], call.device)
+    plain = result[..., places]
+    _store_rows(plain, stored, call, output)
+    result[..., places] = plain
+
+
+def _store_rows(result: Tensor, stored: Tensor, call: ReferenceCall, output: Output) -> None:
     destinations = call.destinations(output)
     if destinations is None:
         result.copy_(stored.reshape(result.shape))

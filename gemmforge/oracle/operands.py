@@ -7,8 +7,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from ..dtypes import F32, TF32
 from ..recipe.model import Operand, Recipe
 from ..runtime.bits import bits_of
+from ..runtime.integers import ceil_div
 from .formats import decode, encode
 
 Side = Literal["a", "b"]
@@ -35,7 +37,7 @@ class EncodedMatrix:
         """The given rows in float64, with zeros and scales applied."""
         if self.operand.scale is None and self.operand.dtype.bits > 4:
             return decode(self.data[:, depth][rows], self.operand.dtype).double()
-        values = decode(self.data[rows], self.operand.dtype).double()
+        values = decode(self.data[rows], self.operand.dtype).double() - self.operand.zero_point
         if self.zero is not None:
             values = values - self._by_element(self.zero, rows)
         if self.scale is not None:
@@ -61,18 +63,31 @@ def read_matrix(recipe: Recipe, side: Side, stored: Tensor, scale: Tensor | None
     if operand.transform != "none":
         stored = untile(stored, side, operand.transform)
 
+    data = _as_rows(stored) if k_major else stored.mT
+
     def blocks(tensor: Tensor | None) -> Tensor | None:
         if tensor is None or operand.scale is None:
             return None
-        return _as_rows(decode(tensor, operand.scale.dtype).double())
+        values = decode(tensor, operand.scale.dtype).double()
+        if not operand.scale.swizzled:
+            return _as_rows(values)
+        sides = (len(data), data.shape[1] * max(1, 8 // operand.dtype.bits))
+        rows, cols = (ceil_div(side, block) for side, block in zip(sides, operand.scale.block, strict=True))
+        return values[swizzled_places(rows, cols, tensor.device)]
 
-    return EncodedMatrix(operand, _as_rows(stored) if k_major else stored.mT, blocks(scale), blocks(zero))
+    return EncodedMatrix(operand, data, blocks(scale), blocks(zero))
+
+
+def swizzled_places(rows: int, cols: int, device: torch.device) -> Tensor:
+    """[rows, cols]: where each element of a matrix lies in the swizzled layout."""
+    row, col = torch.arange(rows, device=device)[:, None], torch.arange(cols, device=device)
+    return (row // 128 * ceil_div(cols, 4) + col // 4) * 512 + row % 32 * 16 + row % 128 // 32 * 4 + col % 4
 
 
 def store_matrix(recipe: Recipe, side: Side, values: Tensor) -> Tensor:
     """Values [..., rows, K], before zeros and scales, as the contiguous tensor that a kernel takes."""
     operand, k_major = operand_of(recipe, side)
-    stored = encode(values, operand.dtype)
+    stored = encode(values, F32 if operand.dtype is TF32 else operand.dtype)
     bits = bits_of(stored)
     if operand.transform != "none":
         bits = tile(bits, side, operand.transform)

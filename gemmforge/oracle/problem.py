@@ -118,7 +118,10 @@ class ReferenceCall:
         depth = slice(part.depth.start, part.depth.stop)
         if not self.recipe.gather:
             rows = torch.arange(part.rows.start, part.rows.stop, device=self.device)
-            return self._with_further("a", matrix.values(rows, depth), rows, part.expert)
+            values, unit = matrix.values(rows, depth), self.recipe.offset_unit
+            if depth.start % unit or depth.stop % unit:
+                return torch.full_like(values, math.nan)
+            return self._with_further("a", values, rows, part.expert)
         if not matrix.rows:
             return torch.zeros(len(part.rows), len(part.depth), dtype=torch.float64, device=self.device)
         wanted = self.arguments["gather"][part.rows.start : part.rows.stop].long()

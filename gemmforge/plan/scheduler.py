@@ -44,6 +44,7 @@ class Distribution:
     whole_k: bool = False  # promises that no work tile has only a part of its tile's K
 
 
+WHOLE_STEP = 128  # along K
 _OFFSETS = pointer_view(View("offsets", "offsets", False, 4), "i32", 4, 1)
 PROBLEMS: dict[Problem, ProblemVariant] = {
     "dense": ProblemVariant("shared/scheduler/dense.py.j2"),
@@ -92,9 +93,15 @@ def scheduler_of(recipe: Recipe, plan: Plan, *, persistent: bool, most_splits: i
     )
 
 
+def has_whole_steps(recipe: Recipe) -> bool:
+    """Whether each expert's K is whole steps, so that its operands are read as a dense problem's are."""
+    return recipe.offset_unit % WHOLE_STEP == 0
+
+
 def scheduler_rules(recipe: Recipe, plan: Plan) -> dict[str, bool]:
     return {
         "gathered rows cannot be multicast": not recipe.gather or plan.cluster_n == 1,
+        "its steps would reach into the next expert's K": not has_whole_steps(recipe) or WHOLE_STEP % plan.tile_k == 0,
         "a ragged K cannot be split": not (problem_of(recipe).ragged_k and plan.split_k),
         "a batch-invariant K cannot be split": not (recipe.batch_invariant and plan.split_k),
     }

@@ -58,7 +58,8 @@ def _declared(keys: RecipeKeys, tree: Entries, text: str, tuning_folder: Path | 
         epilogue=keys.epilogue.strip(),
         program=Program({}, {}),
         outputs=tuple(
-            Output(name, each.dtype, each.layout == "col", each.scatter or "") for name, each in keys.outputs.items()
+            Output(name, each.dtype, each.layout == "col", each.scatter or "", each.layout == "swizzled")
+            for name, each in keys.outputs.items()
         ),
         wanted=read_wanted(_written(tree, "targets"), start),
         shapes=(),
@@ -111,13 +112,14 @@ def _operand(name: str, keys: OperandKeys, tree: Tree) -> Operand:
         if len(block := keys.scale.block) != 2:
             path = (name, "scale", "block")
             raise refuse(tree, path, "a block is two numbers: rows, then K", "Write one such as [1, 128].")
-        scale = Scale(keys.scale.dtype, (block[0], block[1]))
+        scale = Scale(keys.scale.dtype, (block[0], block[1]), keys.scale.layout == "swizzled")
     parts = keys.parts if isinstance(keys, WeightKeys) else None
     if parts == []:
         raise refuse(
             tree, (name, "parts"), "b has 2 to 4 parts, not 0", "Name them, as in [gate, up], or remove the key."
         )
-    return Operand(keys.dtype, scale, keys.zero, keys.transform, tuple(parts or ()))
+    point = 0 if isinstance(keys.zero, bool) else keys.zero
+    return Operand(keys.dtype, scale, keys.zero is True, keys.transform, tuple(parts or ()), point)
 
 
 def _group(name: str, keys: GroupKeys) -> Group:

@@ -13,7 +13,7 @@ Route = tuple[tuple[int, Group], ...]
 def overwritable_inputs(recipe: Recipe, output: Output) -> tuple[str, ...]:
     result = recipe.program.results[output.name]
     full_size = all(extent and extent.group == 1 for extent in (result.shape.rows, result.shape.cols))
-    if recipe.scatters(output) or not full_size:
+    if recipe.scatters(output) or output.swizzled or not full_size:
         return ()
     nodes = in_order(recipe.program.results.values())
     batched = recipe.stacks_outputs

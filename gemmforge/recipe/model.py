@@ -1,6 +1,7 @@
 """A checked recipe: what a kernel computes. How it does so is a `Plan`."""
 
 import hashlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from ..epilogue.deciding import deciding_values
 from ..epilogue.ir import Group, Input, Node, Program
 from ..epilogue.parts import Segment, find_segments
 from ..errors import Position
+from ..runtime.shapes import WHOLE
 from ..targets import Backend, Target
 
 Layout = Literal["nn", "nt", "tn", "tt"]
@@ -24,16 +26,18 @@ _LONGEST_STEM = 250  # in bytes, which leaves room for a suffix
 @dataclass(frozen=True)
 class Scale:
     dtype: Dtype
-    block: tuple[int, int]  # rows, K
+    block: tuple[int, int]  # rows, K; either may be WHOLE
+    swizzled: bool = False
 
 
 @dataclass(frozen=True)
 class Operand:
     dtype: Dtype
     scale: Scale | None = None
-    zero: bool = False
+    zero: bool = False  # its zero points are an argument
     transform: Transform = "none"
     parts: tuple[str, ...] = ()  # the arguments that `b` is the concatenation of
+    zero_point: int = 0  # a constant, in place of that argument
 
     @property
     def plain(self) -> bool:
@@ -47,6 +51,7 @@ class Output:
     dtype: Dtype
     column_major: bool = False
     scatter: str = ""  # the input that lists its rows
+    swizzled: bool = False
 
 
 @dataclass(frozen=True)
@@ -160,6 +165,12 @@ class Recipe:
     @property
     def b_k_major(self) -> bool:
         return self.layout[1] == "t"
+
+    @property
+    def offset_unit(self) -> int:
+        """Under `ragged_k`, no expert may start or end inside a block of scales. One that does gets NaN."""
+        blocks = [operand.scale.block[1] for operand in (self.a, self.b) if operand.scale]
+        return math.lcm(*(block for block in blocks if block != WHOLE)) if self.problem == "ragged_k" else 1
 
     def stacks(self, side: str) -> bool:
         """Whether each expert has its own matrix of that operand, so that its first dimension counts experts."""

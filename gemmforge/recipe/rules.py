@@ -39,7 +39,7 @@ def _check_terms(recipe: Recipe) -> None:
     if recipe.terms > 3:
         raise BrokenRule(("terms",), f"a recipe has 1 to 3 terms, not {recipe.terms}", "Concatenate some along K.")
     obstacles = {
-        "operands that are quantised or pre-tiled": not (recipe.a.plain and recipe.b.plain),
+        "operands that are quantised or pre-tiled, or tf32": not (recipe.a.plain and recipe.b.plain),
         "gather": recipe.gather,
         "ragged_k, whose offsets divide one K": recipe.problem == "ragged_k",
     }
@@ -126,6 +126,9 @@ def _check_outputs(recipe: Recipe) -> None:
         if output.dtype.bits == 4 and output.column_major:
             problem = f"{output.dtype} is packed along N, so N must be contiguous"
             raise BrokenRule(("outputs", output.name, "layout"), problem, "Remove the layout.")
+        if output.swizzled and (output.dtype.bits != 8 or recipe.scatters(output)):
+            problem = "only an output of one-byte elements, whose rows are not scattered, can be swizzled"
+            raise BrokenRule(("outputs", output.name, "layout"), problem, "Remove the layout.")
         if output.scatter:
             _check_row_list(recipe, output)
 
@@ -148,8 +151,9 @@ def with_program(recipe: Recipe, program: Program) -> Recipe:
     if not tile_values(program.results):
         raise BrokenRule(("outputs",), "no output depends on a value with both axes", "Use acc.")
     for output in recipe.outputs:
-        if not is_full(program.results[output.name]) and (output.column_major or output.dtype.bits == 4):
-            key, what = ("layout", "a layout") if output.column_major else ("dtype", "4 bits")
+        laid_out = output.column_major or output.swizzled
+        if not is_full(program.results[output.name]) and (laid_out or output.dtype.bits == 4):
+            key, what = ("layout", "a layout") if laid_out else ("dtype", "4 bits")
             problem = f"{quote(output.name)} lacks an axis, so it cannot have {what}"
             raise BrokenRule(("outputs", output.name, key), problem, "Write only a dtype of 8 bits or more.")
         if output.scatter and program.results[output.name].shape.rows != Extent():

@@ -47,6 +47,7 @@ class Shorthand:
 
 
 _DTYPE_ALONE = Shorthand(lambda text: {"dtype": text}, s.DTYPE.json_schema())
+_OPERAND_DTYPE_ALONE = Shorthand(lambda text: {"dtype": text}, s.OPERAND_DTYPE.json_schema())
 _ONE_LENGTH = Shorthand(lambda text: [text], s.INTEGER.json_schema())
 _NO_ENTRIES = Shorthand(lambda text: {} if text in NOTHING else text, {"type": "null"})
 _NO_ITEMS = Shorthand(lambda text: [] if text in NOTHING else text, {"type": "null"})
@@ -78,13 +79,16 @@ def _required(description: str, example: object) -> Any:
 
 class ScaleKeys(Keys):
     dtype: s.DtypeName = _required("The type of the scales.", "f32")
-    block: list[s.Count] = _required("How many rows, and how much of K, share one scale.", [1, 128])
+    block: list[s.BlockSide] = _required(
+        "How many rows, and how much of K, share one scale. Each may be all.", [1, 128]
+    )
+    layout: s.ScaleLayoutName = Field("row", description="With swizzled, one-byte scales in tiles of 128 x 4.")
 
 
 class OperandKeys(Keys):
-    dtype: s.DtypeName = _required("The type of the elements.", "bf16")
+    dtype: s.OperandDtypeName = _required("The type of the elements.", "bf16")
     scale: ScaleKeys | None = Field(None, description="Block scales. Adds the argument a_scale or b_scale.")
-    zero: s.Flag = Field(False, description="For u4: subtract the argument b_zero before scaling.")
+    zero: s.Zero = Field(False, description="For u4: subtract the argument b_zero, or this number, before scaling.")
     transform: s.TransformName = Field("none", description="The operand is pre-tiled in this order.")
 
 
@@ -140,7 +144,7 @@ class GroupKeys(Keys):
 
 class OutputKeys(Keys):
     dtype: s.DtypeName = _required("The type that the value is stored as.", "bf16")
-    layout: s.TensorLayoutName = Field("row", description="With col, M is the contiguous dimension.")
+    layout: s.OutputLayoutName = Field("row", description="With col, M is contiguous. swizzled is for one-byte scales.")
     scatter: s.Name | None = Field(None, description="An [m] integer input: row i is stored at INPUT[i].")
 
 
@@ -163,8 +167,8 @@ class RecipeKeys(Keys):
     layout: s.LayoutName | None = Field(
         None, description="a is [M,K] (n) or [K,M] (t); b is [K,N] (n) or [N,K] (t). The default is nt."
     )
-    a: Annotated[OperandKeys, _DTYPE_ALONE] = _required("The left operand.", "bf16")
-    b: Annotated[WeightKeys, _DTYPE_ALONE] = _required("The right operand.", "bf16")
+    a: Annotated[OperandKeys, _OPERAND_DTYPE_ALONE] = _required("The left operand.", "bf16")
+    b: Annotated[WeightKeys, _OPERAND_DTYPE_ALONE] = _required("The right operand.", "bf16")
     acc: s.DtypeName | None = Field(None, description="The accumulator: f32; f16 for f16 operands; i32 for i8.")
     terms: s.Count = Field(1, description="With 2, acc is a @ b + a2 @ b2. With 3, a3 @ b3 is added too.")
     gather: s.Flag = Field(False, description="Row i of the problem is a[gather[i]].")

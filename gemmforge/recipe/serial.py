@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
-from ..dtypes import DTYPES
+from ..dtypes import DTYPES, OPERAND_DTYPES
 from ..epilogue import ir
 from ..errors import Position
 from ..targets import TARGETS
@@ -86,6 +86,7 @@ def _meaning(recipe: Recipe) -> dict[str, Any]:
         **({"batch_invariant": True} if recipe.batch_invariant else {}),
         **({"terms": recipe.terms} if recipe.terms > 1 else {}),
         **({"row_lists": [out.scatter for out in recipe.outputs]} if recipe.row_lists else {}),
+        **({"swizzled": swizzled} if (swizzled := [out.name for out in recipe.outputs if out.swizzled]) else {}),
         "a": _operand(recipe.a),
         "b": _operand(recipe.b),
         "acc": recipe.acc.name,
@@ -108,9 +109,13 @@ def _shape(shape: ir.Shape) -> list[list[int] | None]:
 
 
 def _operand(operand: Operand) -> dict[str, Any]:
-    scale = operand.scale and {"dtype": operand.scale.dtype.name, "block": list(operand.scale.block)}
+    scale: dict[str, Any] | None = None
+    if operand.scale:
+        scale = {"dtype": operand.scale.dtype.name, "block": list(operand.scale.block)}
+        scale |= {"swizzled": True} if operand.scale.swizzled else {}
     entry = {"dtype": operand.dtype.name, "scale": scale, "zero": operand.zero, "transform": operand.transform}
-    return {**entry, "parts": list(operand.parts)} if operand.parts else entry
+    added = {"parts": list(operand.parts), "zero_point": operand.zero_point}  # only where set, so fingerprints last
+    return entry | {key: value for key, value in added.items() if value}
 
 
 def _input(item: ir.Input) -> dict[str, Any]:
@@ -171,7 +176,7 @@ def _read_recipe(data: Mapping[str, Any]) -> Recipe:
         groups=tuple(ir.Group(**group) for group in data["groups"]),
         program=program,
         outputs=tuple(
-            Output(name, DTYPES[dtype], column_major, scatter)
+            Output(name, DTYPES[dtype], column_major, scatter, name in data.get("swizzled", ()))
             for (name, dtype, column_major, _), scatter in zip(data["outputs"], row_lists, strict=True)
         ),
         wanted=tuple(
@@ -193,8 +198,10 @@ def _read_shape(data: list[list[int] | None]) -> ir.Shape:
 
 
 def _read_operand(data: Mapping[str, Any]) -> Operand:
-    scale = data["scale"] and Scale(DTYPES[data["scale"]["dtype"]], tuple(data["scale"]["block"]))
-    return Operand(DTYPES[data["dtype"]], scale, data["zero"], data["transform"], tuple(data.get("parts", ())))
+    keys = data["scale"]
+    scale = keys and Scale(DTYPES[keys["dtype"]], tuple(keys["block"]), keys.get("swizzled", False))
+    added = tuple(data.get("parts", ())), data.get("zero_point", 0)
+    return Operand(OPERAND_DTYPES[data["dtype"]], scale, data["zero"], data["transform"], *added)
 
 
 def _read_input(data: Mapping[str, Any]) -> ir.Input:

@@ -8,6 +8,7 @@ from ..epilogue.ir import Extent, Input, Reduce, Shape, in_order
 from ..epilogue.parts import padded
 from ..runtime.shapes import Argument, Dim, Sizes
 from ..runtime.signature import Rule, Signature
+from ..runtime.swizzle import swizzled_argument
 from .in_place import overwritable_inputs
 from .model import Operand, Output, Recipe, Size
 from .widths import completed
@@ -83,7 +84,8 @@ def _operand(name: str, operand: Operand, batch: tuple[Dim, ...], rows: Dim, k_m
         dims = (replace(rows, over=_TILE_ROWS), Dim("k", over=depth), *tile)
     elif not k_major:
         dims = dims[::-1]
-    return Argument(name, _storage(operand.dtype), batch + dims, format=operand.dtype.name, transform=operand.transform)
+    stored = Argument(name, _storage(operand.dtype), batch + dims, format=operand.dtype.name)
+    return replace(stored, transform=operand.transform, zero_point=operand.zero_point)
 
 
 def _scales(name: str, operand: Operand, batch: tuple[Dim, ...], rows: Dim) -> list[Argument]:
@@ -92,7 +94,8 @@ def _scales(name: str, operand: Operand, batch: tuple[Dim, ...], rows: Dim) -> l
     dims = (*batch, replace(rows, over=operand.scale.block[0]), Dim("k", over=operand.scale.block[1]))
     roles = ("scale", "zero") if operand.zero else ("scale",)
     dtype = operand.scale.dtype
-    return [Argument(f"{name}_{role}", _storage(dtype), dims, keyword=True, format=dtype.name) for role in roles]
+    plain = [Argument(f"{name}_{role}", _storage(dtype), dims, keyword=True, format=dtype.name) for role in roles]
+    return [swizzled_argument(each) for each in plain] if operand.scale.swizzled else plain
 
 
 def _input(entry: Input) -> Argument:
@@ -108,7 +111,7 @@ def _output(recipe: Recipe, output: Output) -> Argument:
     batch = _E if recipe.stacks_outputs else ()
     rows = "scattered" if recipe.scatters(output) else "m"
     dims = _dims(recipe.program.results[output.name].shape, rows, output.dtype)
-    return Argument(
+    plain = Argument(
         output.name,
         _storage(output.dtype),
         batch + dims,
@@ -116,6 +119,7 @@ def _output(recipe: Recipe, output: Output) -> Argument:
         in_place=overwritable_inputs(recipe, output),
         scatter=output.scatter,
     )
+    return swizzled_argument(plain) if output.swizzled else plain
 
 
 def _dims(shape: Shape, rows: str, dtype: Dtype) -> tuple[Dim, ...]:

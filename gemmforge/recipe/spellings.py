@@ -10,10 +10,11 @@ from typing import Annotated, Any
 from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
 from pydantic_core import CoreSchema, core_schema
 
-from ..dtypes import DTYPES, Dtype, find_dtype
+from ..dtypes import DTYPES, OPERAND_DTYPES, Dtype, find_dtype
 from ..epilogue.ir import ALL
 from ..epilogue.shapes import MAX_GROUP
 from ..errors import quote, suggest
+from ..runtime.shapes import WHOLE
 from ..targets import BACKENDS, TARGETS, Target, find_target
 from ..words import dtype_hint, target_hint
 
@@ -21,6 +22,7 @@ KeyPath = Sequence[str | int]
 
 MAX_NAME = 100
 MAX_INTEGER = 2**31 - 1
+ZERO_POINTS = range(2, 15)
 
 _NUMBER = r"\+?[0-9][0-9_]{0,30}(\.[0-9]{0,30})?([eE]\+?[0-9]{1,2})?"
 _SIGNED_NUMBER = r"[-+]?(([0-9][0-9_]{0,60}(\.[0-9]{0,60})?|\.[0-9]{1,60})([eE][-+]?[0-9]{1,2})?|\.?inf)"
@@ -100,18 +102,21 @@ def _choice(noun: str, usual: Iterable[str], others: Mapping[str, str] | None = 
     return Spelled(f"one {noun}", read, ({"enum": [*names, *numbers]}, _any_case(spellings)))
 
 
-_DTYPE_SPELLINGS = [spelling for dtype in DTYPES.values() for spelling in (dtype.name, *dtype.aliases)]
 _TARGET_SPELLINGS = dict.fromkeys(
     spelling for name in TARGETS for short in (name, name.rstrip("a")) for spelling in (short, short.replace("_", ""))
 )
 
 
-def _dtype(text: str) -> Dtype:
-    if dtype := find_dtype(text):
-        return dtype
-    if text.strip().lower() in ("fp8", "f8", "float8"):
-        raise Complaint(f"{quote(text)} could be either fp8 format", "Write e4m3 or e5m2.")
-    raise _unknown("dtype", text, DTYPES, dtype_hint(text))
+def _dtype(among: Mapping[str, Dtype]) -> Spelled:
+    def read(text: str) -> Dtype:
+        if dtype := find_dtype(text, among):
+            return dtype
+        if text.strip().lower() in ("fp8", "f8", "float8"):
+            raise Complaint(f"{quote(text)} could be either fp8 format", "Write e4m3 or e5m2.")
+        raise _unknown("dtype", text, among, dtype_hint(text))
+
+    spellings = [spelling for dtype in among.values() for spelling in (dtype.name, *dtype.aliases)]
+    return Spelled("a dtype", read, ({"enum": list(among)}, _any_case(spellings, "torch.")))
 
 
 def _target(text: str) -> Target:
@@ -168,6 +173,19 @@ def _flag(text: str) -> bool:
     return flag
 
 
+def _zero(text: str) -> bool | int:
+    """1 has always been a spelling of true."""
+    if (flag := _FLAGS.get(text.strip().lower())) is not None:
+        return flag
+    if text.strip() not in map(str, ZERO_POINTS):
+        raise Complaint(f"{quote(text)} is neither true, false nor a zero point from 2 to 14", "Write true or 8.")
+    return int(text)
+
+
+def _block_side(text: str) -> int:
+    return WHOLE if text.strip().lower() == "all" else min(_integer(text), WHOLE)
+
+
 def read_name(text: str) -> str:
     name = unicodedata.normalize("NFKC", text[: MAX_NAME + 1])  # as Python reads the names in an epilogue
     if max(len(text), len(name)) > MAX_NAME:
@@ -188,7 +206,7 @@ _NAME = ({"type": "string", "pattern": r"^[^\x00-@\[-^`{-\x7f][^\x00-/:-@\[-^`{-
 _GROUP_SIZES = ({"enum": [2, 4, 8, 16]}, {"type": "integer", "multipleOf": 32, "minimum": 32}, _QUOTED_NUMBER)
 _TRANSFORMS = ("none", "inter_warp", "intra_warp", "ldmatrix")
 
-DTYPE = Spelled("a dtype", _dtype, ({"enum": list(DTYPES)}, _any_case(_DTYPE_SPELLINGS, "torch.")))
+DTYPE, OPERAND_DTYPE = _dtype(DTYPES), _dtype(OPERAND_DTYPES)
 TARGET = Spelled("a target", _target, ({"enum": list(TARGETS)}, _any_case(_TARGET_SPELLINGS)))
 BACKEND = _choice("backend", BACKENDS, {"cute": "cutedsl", "cute_dsl": "cutedsl", "cute-dsl": "cutedsl"})
 INTEGER = Spelled("a number", _integer, ({"type": "integer", "minimum": 1}, _QUOTED_NUMBER))
@@ -197,6 +215,15 @@ Prose = Annotated[str, Spelled("text", str, ({"type": ["string", "number", "bool
 Name = Annotated[str, Spelled("a name", read_name, _NAME)]
 Flag = Annotated[bool, Spelled("true or false", _flag, ({"enum": [True, False, 1, 0]}, _any_case(_FLAGS)))]
 Count = Annotated[int, INTEGER]
+BlockSide = Annotated[int, Spelled("a number", _block_side, (*INTEGER.forms, {"enum": ["all"]}, _any_case(["all"])))]
+Zero = Annotated[
+    Any,
+    Spelled(
+        "true, false or a number",
+        _zero,
+        ({"enum": [True, False, 1, 0, *ZERO_POINTS]}, _any_case([*_FLAGS, *map(str, ZERO_POINTS)])),
+    ),
+]
 Number = Annotated[
     Any,
     Spelled(
@@ -209,6 +236,7 @@ GroupSizeOrAll = Annotated[
 ]
 Format = Annotated[int, Spelled("a number", _format, ({"enum": [1, "1"]},))]
 DtypeName = Annotated[Dtype, DTYPE]
+OperandDtypeName = Annotated[Dtype, OPERAND_DTYPE]
 Dimension = Annotated[
     str, Spelled("a dimension", str, ({"enum": ["m", "n", "e", "any"]}, {"type": ["string", "integer"]}))
 ]
@@ -218,4 +246,6 @@ AxisName = Annotated[Any, _choice("axis", ("m", "n"), {"0": "m", "1": "n"})]
 OrderName = Annotated[Any, _choice("order", ("interleaved", "chunked"))]
 NumberType = Annotated[Any, _choice("type of number", ("float", "int"))]
 TensorLayoutName = Annotated[Any, _choice("layout", ("row", "col"), {"column": "col"})]
+OutputLayoutName = Annotated[Any, _choice("layout", ("row", "col", "swizzled"), {"column": "col"})]
+ScaleLayoutName = Annotated[Any, _choice("layout", ("row", "swizzled"))]
 TransformName = Annotated[Any, _choice("transform", _TRANSFORMS, {str(i): name for i, name in enumerate(_TRANSFORMS)})]

@@ -28,6 +28,7 @@ _PROGRAMMATIC_STREAM_SERIALIZATION = 6
 
 # Every other dtype is one byte, and moves as UINT8, which is 0.
 _MAP_DTYPES = {torch.int32: 3, torch.int64: 5, torch.float16: 6, torch.float32: 7, torch.bfloat16: 9}
+_MAP_TF32 = 11
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _L2_PROMOTIONS = {0: 0, 64: 1, 128: 2, 256: 3}
 _INTERLEAVE_NONE = _FILL_WITH_ZEROS = 0
@@ -174,7 +175,7 @@ def _encode_map(
     strides = [stride * item for stride in reversed(steps)]
     arguments: tuple[Any, ...] = (
         c_void_p(storage),
-        _MAP_DTYPES.get(view.dtype, 0),
+        _MAP_TF32 if parameter.rounds_to_tf32 else _MAP_DTYPES.get(view.dtype, 0),
         rank,
         c_void_p(address_of(view)),
         (c_uint64 * rank)(*lengths),

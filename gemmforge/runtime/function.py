@@ -17,6 +17,7 @@ from torch.compiler import is_dynamo_compiling
 from . import gpu
 from .autograd import NoBackward, needs_gradient, refuse_backward, tensors_among
 from .binary import Binary, Choice, choose, of_one_backend
+from .checkpoints import from_awq, from_compressed_tensors, from_gptq
 from .device import Call, Device, usable_binaries
 from .dispatch import UNPINNED, Pins, Work
 from .integers import round_up
@@ -24,9 +25,9 @@ from .operands import pack_operand, quantize_operand
 from .overlap import Overlaps, addresses_of, check_memory
 from .phases import launch_phases
 from .repeat import Repeat, key_reader, make_repeat
-from .shapes import Sizes
+from .shapes import LARGEST_EXTENT, Sizes
 from .signature import I64_RANGE, Signature
-from .views import LARGEST_EXTENT, CallViews, SlowPathWarning, regions_of
+from .views import CallViews, SlowPathWarning, regions_of
 
 _CACHE_SIZE = 1024
 _ROW_STEP = 16  # divides every tile's rows
@@ -113,6 +114,22 @@ class Function:
         With `tensor_scale`, for nvfp4, the last result is one more scale, by which the recipe must multiply `acc`.
         """
         return quantize_operand(self.signature, "b", b, tensor_scale)
+
+    def from_gptq(
+        self, qweight: torch.Tensor, qzeros: torch.Tensor, scales: torch.Tensor, g_idx: torch.Tensor | None = None
+    ) -> tuple[torch.Tensor, ...]:
+        """A GPTQ checkpoint's tensors, as `quantize_b` would give them."""
+        return from_gptq(self.signature, qweight, qzeros, scales, g_idx)
+
+    def from_awq(self, qweight: torch.Tensor, qzeros: torch.Tensor, scales: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """An AWQ checkpoint's tensors, in its GEMM packing, as `quantize_b` would give them."""
+        return from_awq(self.signature, qweight, qzeros, scales)
+
+    def from_compressed_tensors(
+        self, weight_packed: torch.Tensor, weight_scale: torch.Tensor, weight_zero_point: torch.Tensor | None = None
+    ) -> tuple[torch.Tensor, ...]:
+        """A `pack-quantized` checkpoint's tensors, as `quantize_b` would give them."""
+        return from_compressed_tensors(self.signature, weight_packed, weight_scale, weight_zero_point)
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if kwargs or len(args) != self._all_positional:

@@ -14,7 +14,7 @@ class View:
 
     Leading dimensions of `a` are flattened into M first. Along `chunk_dim`, the tensor is then narrowed to the columns
     of the weight `part`, and cut into `chunks` equal runs, of which this is number `chunk`. Last of all, `transposed`
-    swaps its last two dimensions.
+    swaps its last two dimensions. A `strided` view gains a last dimension of length 1, so any strides will do.
 
     The address, the other strides and the length of a row are multiples of `align` bytes, so a kernel may read
     and write whole vectors. The runtime sends a view that breaks this rule through a copy whose rows are padded
@@ -31,6 +31,7 @@ class View:
     transposed: bool = False
     widest_stride: int = 0  # in bytes, between rows, for a kernel that addresses a tile in 32 bits; 0 is no limit
     part: str = ""
+    strided: bool = False
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class Parameter:
     # A launch may give the box other rows: the `box_rows` of its dynamic tile, or what M or N leaves for the last tile.
     box_rows: Literal["fixed", "tile", "last m", "last n"] = "fixed"
     shared_by: str = ""  # a field of `Geometry`: that many CTAs each load an equal share of the box's rows
+    rounds_to_tf32: bool = False  # TMA rounds to the nearest, where the MMA would cut the lowest bits off
 
     def mapped(self, shape: Sequence[int], strides: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The shape and strides of a tensor map, given those of its view."""

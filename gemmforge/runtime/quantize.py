@@ -6,10 +6,11 @@ import torch
 from torch.nn.functional import pad
 
 from .bits import can_read
-from .shapes import Argument
+from .shapes import WHOLE, Argument
+from .swizzle import swizzle
 
-_LARGEST = {"e4m3": 448.0, "e5m2": 57344.0, "e2m1": 6.0, "u4": 15.0}
-_WIDEST_GAP = {"e4m3": 32.0, "e5m2": 8192.0, "e2m1": 2.0, "u4": 1.0}  # between adjacent values
+_LARGEST = {"e4m3": 448.0, "e5m2": 57344.0, "e2m1": 6.0, "u4": 15.0, "i8": 127.0}
+_WIDEST_GAP = {"e4m3": 32.0, "e5m2": 8192.0, "e2m1": 2.0, "u4": 1.0, "i8": 1.0}  # between adjacent values
 _F32_SLACK = 1.001
 _BLOCK = (-3, -1)  # the dimensions within a block
 _E2M1_MAGNITUDES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
@@ -24,31 +25,40 @@ def quantize(
     Each block's largest magnitude maps to the format's largest value.
     """
     rows, depth = matrix.shape[-2:]
-    block_rows, block_depth = (dim.over for dim in scale.dims[-2:])
+    block_rows, block_depth = (
+        max(1, side) if dim.over == WHOLE else dim.over for dim, side in zip(scale.matrix, (rows, depth), strict=True)
+    )
     largest = _LARGEST[operand.format]
     padded = pad(matrix.detach().float(), (0, -depth % block_depth, 0, -rows % block_rows))
     blocks = padded.unflatten(-1, (-1, block_depth)).unflatten(-3, (-1, block_rows))
     lowest = blocks.amin(_BLOCK, keepdim=True).clamp_max(0)
     highest = blocks.amax(_BLOCK, keepdim=True).clamp_min(0)
     checks = can_read(matrix)
-    if checks and operand.format == "u4" and not zero and (lowest < 0).any():
+    if checks and operand.format == "u4" and not (zero or operand.zero_point) and (lowest < 0).any():
         raise ValueError(
             f"{label}: u4 without `zero` holds no negative value, and this tensor has some. "
-            f"Add `zero: true` under `{operand.name}` in the recipe."
+            f"Add `zero: true` or `zero: 8` under `{operand.name}` in the recipe."
         )
     reach = highest.double() - lowest if zero else torch.maximum(highest, -lowest).double()
     ideal = reach / largest
+    if point := operand.zero_point:  # the codes reach further to one side than to the other
+        ideal = torch.maximum(highest.double() / (largest - point), -lowest.double() / point)
     stored_scale, step = _round_scale(ideal.float(), scale)
-    extras, offset = [stored_scale], torch.zeros_like(step)
+    extras, offset = [stored_scale], torch.full_like(step, operand.zero_point)
     if zero:
         extras.append((-lowest / step).round().clamp(0, largest).to(scale.dtype))
         offset = extras[-1].float()
-    values = _nearest(blocks / step + offset if zero else blocks / step, operand)
+    values = _nearest(blocks / step + offset if operand.format == "u4" else blocks / step, operand)
     if checks:
         errors = (values - offset - blocks / step).abs().amax(_BLOCK, keepdim=True).double() * step
         _warn_of_loss(errors, ideal, operand, scale, label)
     data = _encode(values.reshape(padded.shape)[..., :rows, :depth], operand)
-    return (data, *(extra.squeeze(-1).squeeze(-2).contiguous() for extra in extras))
+    return (data, *(laid_out(extra.squeeze(-1).squeeze(-2), scale) for extra in extras))
+
+
+def laid_out(scales: torch.Tensor, argument: Argument) -> torch.Tensor:
+    """Plain scales or zeros, as that argument takes them."""
+    return swizzle(scales) if argument.swizzles else scales.contiguous()
 
 
 def is_nvfp4(operand: Argument, scale: Argument) -> bool:
@@ -64,13 +74,11 @@ def nvfp4_tensor_scale(matrix: torch.Tensor) -> torch.Tensor:
 def swizzle_scales(scales: torch.Tensor) -> torch.Tensor:
     """One-byte scales [R, C] in the flat order of Blackwell's scaled MMA, padded with zeros to tiles of 128 x 4.
 
-    This is for other libraries, such as cuBLAS. The kernels here take plain scales.
+    cuBLAS takes them so, as does a recipe whose `scale` has `layout: swizzled`.
     """
     if scales.dim() != 2 or scales.element_size() != 1:
         raise ValueError(f"swizzle_scales takes a 2-D tensor of 1-byte scales, got {scales.dtype} {list(scales.shape)}")
-    padded = pad(scales.view(torch.uint8), (0, -scales.shape[1] % 4, 0, -scales.shape[0] % 128))
-    tiles = padded.reshape(padded.shape[0] // 128, 4, 32, padded.shape[1] // 4, 4)
-    return tiles.permute(0, 3, 2, 1, 4).reshape(-1).view(scales.dtype)
+    return swizzle(scales)
 
 
 def _round_scale(exact: torch.Tensor, scale: Argument) -> tuple[torch.Tensor, torch.Tensor]:
@@ -88,8 +96,8 @@ def _round_scale(exact: torch.Tensor, scale: Argument) -> tuple[torch.Tensor, to
 def _nearest(values: torch.Tensor, operand: Argument) -> torch.Tensor:
     """The format's nearest values, in f32."""
     largest = _LARGEST[operand.format]
-    if operand.format == "u4":
-        return values.nan_to_num().round().clamp(0, largest)
+    if operand.format in ("u4", "i8"):
+        return values.nan_to_num().round().clamp(0 if operand.format == "u4" else -largest, largest)
     values = values.clamp(-largest, largest)
     if operand.format != "e2m1":
         return values.to(operand.dtype).float()

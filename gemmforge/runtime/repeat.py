@@ -74,13 +74,14 @@ def make_repeat(
     signature = call_views.signature
     inputs = sum(not argument.is_number for argument in signature.arguments)
     outputs = range(inputs, inputs + len(signature.outputs))
+    padded = [at for at, output in zip(outputs, signature.outputs, strict=True) if output.is_padded(call_views.sizes)]
     return _repeat_maker(len(given), tuple(present), new, outputs)(
         relaunch.index,
         relaunch.current_device,
         functools.partial(_on_device, relaunch.index),
         relaunch.run,
         overlaps and overlaps.check,
-        [_allocator(present[at]) for at in new],
+        [_allocator(present[at], zeroed=at in padded) for at in new],
         [_mover(own) for own in parts.values()],
         alignments.values(),
         [addresses[at] for at in present],
@@ -147,9 +148,12 @@ def _on_device(index: int, repeat: Repeat, *arguments: Any) -> Any:
         return repeat(*arguments)
 
 
-def _allocator(like: torch.Tensor) -> Callable[[], torch.Tensor]:
+def _allocator(like: torch.Tensor, zeroed: bool) -> Callable[[], torch.Tensor]:
     """Inductor's allocator, which uses the current device, saves a few microseconds over `torch.empty`."""
     shape, strides = tuple(like.shape), like.stride()
+    if zeroed:
+        dtype, zeros = like.dtype, functools.partial(torch.zeros, shape, dtype=torch.uint8, device=like.device)
+        return lambda: zeros().view(dtype)
     direct = getattr(torch._C._dynamo.guards, f"_empty_strided_{like.device.type}", None)
     if direct is None:
         return functools.partial(torch.empty_strided, shape, strides, dtype=like.dtype, device=like.device)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import torch
+
+# Kernels round a size up to whole tiles in 32 bits.
+LARGEST_EXTENT = 2**31 - 2**13
+WHOLE = LARGEST_EXTENT  # the side of a block that covers its axis, however long that is
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class Dim:
     times: int = 1
     over: int = 1
     part: str = ""  # the weight whose width stands in for N
+    by: tuple[Dim, ...] = ()  # further factors, where several dimensions are stored as one
 
     @staticmethod
     def spanning(axis: str, span: Fraction, part: str = "") -> Dim:
@@ -53,12 +59,18 @@ class Dim:
         return sizes.widths[self.part] if self.part else sizes.of(self.axis)
 
     def length(self, sizes: Sizes) -> int:
-        if self.axis in ("", "any"):
+        if self.by:
+            return math.prod(dim.length(sizes) for dim in (replace(self, by=()), *self.by))
+        if self.axis in ("", "any") or self.over == WHOLE:
             return self.times
         scaled = self.size(sizes) * self.times
         return scaled if self.over == 1 else (scaled + self.over - 1) // self.over
 
     def __str__(self) -> str:
+        if self.by:
+            return " * ".join(map(str, (replace(self, by=()), *self.by)))
+        if self.over == WHOLE:
+            return "1"
         if self.axis in ("", "any"):
             return self.axis or str(self.times)
         symbol = "rows" if self.axis in ("gathered", "scattered") else self.part or self.axis.upper()
@@ -80,6 +92,8 @@ class Argument:
     integer: bool = False  # of a Python number
     default: str = ""  # the number that None stands for, as text since JSON has no infinity
     scatter: str = ""  # the input that lists this output's rows
+    zero_point: int = 0  # of an operand, where it is a constant
+    swizzles: tuple[Dim, ...] = ()  # the rows and columns that its last dimension holds, in tiles of 128 x 4
 
     @property
     def is_number(self) -> bool:
@@ -99,6 +113,16 @@ class Argument:
         import torch
 
         return getattr(torch, self.dtypes[0])
+
+    @property
+    def matrix(self) -> tuple[Dim, ...]:
+        """The last two dimensions, as they are before any swizzle."""
+        return self.swizzles or self.dims[-2:]
+
+    def is_padded(self, sizes: Sizes) -> bool:
+        """Whether it is swizzled, with room in its tiles that no element takes."""
+        elements = math.prod(dim.length(sizes) for dim in self.swizzles)
+        return bool(self.swizzles) and elements != self.dims[-1].length(sizes)
 
     @property
     def row_dim(self) -> int | None:
@@ -129,6 +153,8 @@ class Argument:
         import torch
 
         shape = self.shape(sizes)
+        if self.is_padded(sizes):  # other libraries read the padding
+            return torch.zeros(shape, dtype=torch.uint8, device=device).view(self.dtype)
         if not self.column_major:
             return torch.empty(shape, dtype=self.dtype, device=device)
         batch = len(shape) - 2 if self.has_e else 0
@@ -144,6 +170,7 @@ class Argument:
         facts = {
             number if self.is_number else f"{' or '.join(self.dtypes)} {self.shape_text}": True,
             "column-major": self.column_major,
+            "swizzled": self.swizzles,
             f"pre-tiled ({self.transform})": self.transform != "none",
             f"or None for {self.default}": self.default,
             f"given in `out`, with row i stored at {self.scatter}[i]": self.scatter,

@@ -10,11 +10,9 @@ from .batches import Broadcast, broadcast_of, expanded
 from .bits import bits_of, copy_bits
 from .integers import round_up
 from .launch import Launch, View
-from .shapes import Argument, Sizes
+from .shapes import LARGEST_EXTENT, Argument, Sizes
 from .signature import Signature
 
-# Kernels round a size up to whole tiles in 32 bits.
-LARGEST_EXTENT = 2**31 - 2**13
 _LARGEST_MAP_STRIDE = 2**40 - 1
 _MAP_ALIGN = 16
 
@@ -164,6 +162,8 @@ class CallViews:
                     region, f"is read in {view.chunks} equal chunks, so {dim} must be a whole multiple of {view.chunks}"
                 )
             tensor = tensor.narrow(view.chunk_dim, view.chunk * length, length)
+        if view.strided:
+            return tensor.unsqueeze(-1)
         return tensor.transpose(-1, -2) if view.transposed else tensor
 
     def _copy(self, region: Region, part: torch.Tensor, rule: str) -> torch.Tensor:
@@ -175,7 +175,7 @@ class CallViews:
             padded[..., width:].zero_()
         copy = padded[..., :width] if part.dim() else padded[0]
         written = region.views[0].written
-        if not written or self.keep_outputs:
+        if not written or self.keep_outputs or region.spec.swizzles:
             copy.copy_(bits)
         if written:
             self._copies.append((part, copy))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..dtypes import BF16, F16, Dtype
+from ..dtypes import BF16, F16, TF32, Dtype
 from ..oracle.formats import round_to
 from ..recipe.model import Recipe
 from .interval import Interval, lowest_bit
@@ -25,22 +25,25 @@ class Factor:
     quantum: Tensor  # the largest power of two that divides the whole row
     peak: Tensor
     lone: Tensor  # at most one element is not zero
-    rounding: Tensor  # relative error of dequantising to 16 bits
+    rounding: Tensor  # relative error of dequantising to 16 bits, or of reading f32 as tf32
 
 
 def factor_of(recipe: Recipe, values: Tensor, scaled: bool) -> Factor:
     if not values.shape[1]:
         values = values.new_zeros(len(values), 1)
-    wide = F16 if recipe.a.dtype == F16 else BF16
+    wide = TF32 if recipe.a.dtype == TF32 else None if not scaled else F16 if recipe.a.dtype == F16 else BF16
     step = max(1, _STATISTICS_ELEMENTS // values.shape[1])
-    statistics = zip(*(_row_statistics(rows, wide if scaled else None) for rows in values.split(step)), strict=True)
+    statistics = zip(*(_row_statistics(rows, wide) for rows in values.split(step)), strict=True)
     return Factor(values, values.abs(), *(torch.cat(pieces) for pieces in statistics))
 
 
 def _row_statistics(rows: Tensor, wide: Dtype | None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     peak = rows.abs().amax(1)
     rounding = torch.zeros_like(peak)
-    if wide:
+    if wide == TF32:
+        # The 13 lowest bits of the mantissa are rounded or cut off.
+        rounding = rounding.masked_fill(((rows.float().view(torch.int32) & 0x1FFF) != 0).any(1), 2.0**-10)
+    elif wide:
         # The difference from the zero, the scale and their product may each be rounded.
         unit = 2.0**-11 if wide == F16 else 2.0**-8
         rounding = rounding.masked_fill((round_to(rows, wide) != rows).any(1), 3.1 * unit)
@@ -70,7 +73,7 @@ def accumulator(recipe: Recipe, a: Factor, b: Factor) -> Interval:
         run_reach = torch.minimum(reach, run * a.peak[:, None] * b.peak)
         rounds = several & (run_reach > quantum / (2 * _FP8_STEP))
         error = error + torch.where(rounds, (run * 17 / 16 + 2) * _FP8_STEP * reach, 0.0)
-    if recipe.a.scale or recipe.b.scale:
+    if recipe.a.scale or recipe.b.scale or recipe.a.dtype == TF32:
         dequantising = a.rounding[:, None] + b.rounding
         error = error + dequantising * (1 + dequantising) * total
         if recipe.a.dtype == F16:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..dtypes import I8
 from ..oracle.formats import decode
+from ..oracle.operands import swizzled_places
 from ..oracle.problem import ReferenceCall
 from ..recipe.model import Output
 from .guards import is_poison
@@ -95,6 +96,8 @@ class Bounds:
         if not self.lo.numel() or not result.numel():
             return
         result = result.view(torch.uint8) if result.element_size() == 1 else result
+        if self.output.swizzled:
+            result = result[..., swizzled_places(rows, cols, result.device)]
         result = result.reshape(experts, -1, result.shape[-1] if self.has_cols else 1)
         step = max(1, _BLOCK_ELEMENTS // (experts * cols))
         for start in range(0, rows, step):

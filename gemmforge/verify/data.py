@@ -15,7 +15,8 @@ from ..recipe.model import Recipe, Size
 from ..recipe.signature import signature_of, sizes_of
 from ..recipe.widths import completed
 from ..runtime.integers import ceil_div
-from ..runtime.shapes import Argument
+from ..runtime.shapes import WHOLE, Argument
+from ..runtime.swizzle import swizzle
 from .roles import ANY_LENGTH, index_ranges, positive_inputs, seed_inputs
 
 # integers: small multiples of a power of two, so that the product is exact
@@ -54,6 +55,11 @@ def make_arguments(
     for source, argument in zip(recipe.inputs, signature.arguments[len(signature.operands) :], strict=False):
         made[source.name] = maker.input(source, argument)
     return {argument.name: made[argument.name] for argument in signature.arguments}
+
+
+def _swizzled_among_nan(scales: Tensor) -> Tensor:
+    """No kernel may rely on the padding. The byte 255 is NaN in both formats."""
+    return (~swizzle(~scales.view(torch.uint8))).view(scales.dtype)
 
 
 class _Maker:
@@ -96,14 +102,19 @@ class _Maker:
             values = -values if self.product < 0 and side == "a" else values
             terms = 1 if self.layer == "identity" else depth
             gain = 2.0 ** -round(math.log2(deviation * (terms / abs(self.product)) ** 0.5))
+        if operand.zero_point and (identity or self.product):
+            values = (values + operand.zero_point).clamp_max(operand.dtype.highest)
         if operand.scale is None:
             return {name: store_matrix(recipe, side, values if operand.dtype in (I8, U4, E2M1) else values * gain)}
-        blocks = (*lead, ceil_div(rows, operand.scale.block[0]), ceil_div(size.k, operand.scale.block[1]))
+        sides = zip((rows, size.k), operand.scale.block, strict=True)
+        blocks = (*lead, *(1 if block == WHOLE else ceil_div(length, block) for length, block in sides))
         factors = self._uniform(blocks, 0.5, 1.5) if self.layer == "random" else self._whole(blocks, 1, 2) / 2
         made = {name: store_matrix(recipe, side, values), f"{name}_scale": encode(factors * gain, operand.scale.dtype)}
         if operand.zero:
             zeros = self._uniform(blocks, 6, 9) if self.layer == "random" else self._whole(blocks, 6, 9)
             made[f"{name}_zero"] = encode(zeros * (not identity and not self.product), operand.scale.dtype)
+        if operand.scale.swizzled:
+            made |= {key: _swizzled_among_nan(made[key]) for key in made if key != name}
         return made
 
     def input(self, source: Input, argument: Argument) -> Tensor | float:
@@ -127,7 +138,8 @@ class _Maker:
         recipe, m = self.recipe, self.size.m
         made = {}
         if recipe.problem in ("ragged_m", "ragged_k"):
-            ends = self._ends(m if recipe.problem == "ragged_m" else self.size.k)
+            ends, unit = self._ends(m if recipe.problem == "ragged_m" else self.size.k), recipe.offset_unit
+            ends = [end // unit * unit for end in ends]
             made["offsets"] = torch.tensor(ends, dtype=torch.int32, device=self.device)
         width = self.host.choice((torch.int32, torch.int64)) if self.uneven else torch.int32
         if recipe.gather:
@@ -158,7 +170,7 @@ class _Maker:
             deviation = 2 if dtype == E2M1 else 1
             return self._normal(shape) * deviation, deviation
         # The largest values that keep the product exact, so that an accumulator with too few bits shows.
-        roomy = self.recipe.a.dtype.bits == 16 and self.recipe.acc == F32 and dtype.bits == 16
+        roomy = self.recipe.a.dtype.bits >= 16 and self.recipe.acc == F32 and dtype.bits >= 16
         most = 7 if roomy else 2 if self.size.k <= 2048 else 1
         return self._whole(shape, -most, most), most * 0.6
 

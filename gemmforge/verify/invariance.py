@@ -10,12 +10,14 @@ import torch
 from torch import Tensor
 
 from ..epilogue import ir
+from ..oracle.operands import swizzled_places
 from ..recipe.model import Recipe, Size
 from ..recipe.signature import signature_of, sizes_of
 from ..runtime.function import Function
 from ..runtime.integers import round_up
 from ..runtime.launch import Launch
 from ..runtime.shapes import Argument, Sizes
+from ..runtime.swizzle import swizzle
 from ..runtime.views import SlowPathWarning
 from .cases import Effort, ForcedGrid, each_dynamic_grid
 from .data import make_arguments
@@ -56,7 +58,8 @@ class InvarianceChecker:
         )
         # The simulator adds along K in NumPy's order, so there the product must be exact.
         self._arguments = make_arguments(recipe, self._size, device, layer="integers" if effort == "tiny" else "random")
-        dims = [dim for argument in self._signature.arguments for dim in argument.dims if dim.axis == "m"]
+        dims = [dim for argument in self._signature.arguments for dim in argument.swizzles or argument.dims]
+        dims = [dim for dim in dims if dim.axis == "m"]
         self._unit = math.lcm(*(dim.over for dim in dims))  # rows that share an argument move together
         self._covered = invariant_outputs(recipe.program, recipe.row_lists)
         self._standard: dict[str, Tensor] = {}
@@ -87,7 +90,7 @@ class InvarianceChecker:
             function(**arguments, out=outputs[0] if len(outputs) == 1 else outputs)
         named = zip(self._signature.outputs, outputs, strict=True)
         return {
-            each.name: _bytes(result.movedim(int(self._recipe.stacks_outputs), 0))
+            each.name: _bytes(_unswizzled(each, result, sizes).movedim(int(self._recipe.stacks_outputs), 0))
             for each, result in named
             if each.name in self._covered
         }
@@ -98,11 +101,22 @@ class InvarianceChecker:
             return torch.arange(end - first, dtype=value.dtype, device=value.device).repeat(*value.shape[:-1], 1)
         if argument.name == "offsets" and self._recipe.problem == "ragged_m":
             return (value - first).clamp(0, end - first)
+        if argument.swizzles and (rows := argument.swizzles[0]).axis == "m":
+            low, high = (rows.length(Sizes(row, 0, 0)) for row in (first, end))
+            plain = _unswizzled(argument, value, sizes_of(self._recipe, self._size))
+            return swizzle(plain[..., low:high, :].view(value.dtype))
         for at, dim in enumerate(argument.dims):
             if dim.axis == "m":
                 low, high = (dim.length(Sizes(row, 0, 0)) for row in (first, end))
                 value = value.narrow(at, low, high - low).clone(memory_format=torch.contiguous_format)
         return value
+
+
+def _unswizzled(argument: Argument, tensor: Tensor, sizes: Sizes) -> Tensor:
+    if not argument.swizzles:
+        return tensor
+    rows, cols = (dim.length(sizes) for dim in argument.swizzles)
+    return tensor.view(torch.uint8)[..., swizzled_places(rows, cols, tensor.device)]
 
 
 def _bytes(tensor: Tensor) -> Tensor:

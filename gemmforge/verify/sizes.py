@@ -32,7 +32,7 @@ def legal_size(recipe: Recipe, size: Size, aligned: bool = False, chunks: int = 
         for dim in operand.dims:
             require(dim.axis, dim.over * (chunks if dim.axis == "n" and dim.over > 1 else 1))
     for tensor in (*signature.arguments, *signature.outputs) if aligned else ():
-        if tensor.dims and not tensor.keyword:
+        if tensor.dims and not (tensor.keyword or tensor.swizzles):
             dim = tensor.dims[-2 if tensor.column_major else -1]
             if dim.over <= 8 and (dim.axis == "n" or len(tensor.dims) > 1):
                 row_bytes = Fraction(dim.times * tensor.dtype.itemsize, dim.over * (chunks if dim.axis == "n" else 1))

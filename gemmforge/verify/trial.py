@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..oracle.operands import swizzled_places
 from ..recipe.model import Recipe
 from ..recipe.signature import sizes_of
 from .bounds import Bounds
@@ -39,6 +40,8 @@ class Trial:
         self.label = f"{self.expected.label}, {case.layer}" + ", unaligned" * (not case.aligned)
         self.label += f", a product near {case.product:g}" if case.product else ""
         self.label += f", without {', '.join(case.omitted)}" if case.omitted else ""
+        # Half of the cases have M contiguous in a_scale.
+        self._turns_scales = bool(recipe.a.scale and not recipe.a.scale.swizzled and seed % 2)
         self._place(partial(Frame, aligned=case.aligned))
 
     def moved(self, frame: Callable[..., Frame]) -> "Trial":
@@ -52,9 +55,8 @@ class Trial:
         self.arguments = dict(self._plain)
         for argument in signature.arguments:
             if isinstance(plain := self._plain[argument.name], Tensor):
-                place = frame(
-                    plain.shape, plain.dtype, column_major=argument.column_major, dense=argument.transform != "none"
-                )
+                turned = argument.column_major or (argument.name == "a_scale" and self._turns_scales)
+                place = frame(plain.shape, plain.dtype, column_major=turned, dense=argument.transform != "none")
                 self.arguments[argument.name] = place.hold(plain)
         self.frames = [frame(out.shape(sizes), out.dtype, column_major=out.column_major) for out in signature.outputs]
         pairs = zip(self.frames, self.expected.bounds, strict=True)
@@ -87,7 +89,13 @@ class Trial:
 def _guards(frame: Frame, bounds: Bounds, device: torch.device) -> Tensor:
     """The elements of a buffer that must keep their poison, among them the rows that nothing is stored at."""
     guards = torch.ones(frame.length, dtype=torch.bool, device=device)
-    if (destinations := bounds.destinations) is None:
+    destinations = bounds.destinations
+    if bounds.output.swizzled:
+        _, rows, cols = bounds.lo.shape
+        places = swizzled_places(rows, cols, device)
+        frame.cut(guards)[..., places if destinations is None else places[destinations[0] >= 0]] = False
+        return guards
+    if destinations is None:
         frame.cut(guards).fill_(False)
         return guards
     outer = frame.shape[:-1] if bounds.has_cols else frame.shape

@@ -86,12 +86,64 @@ def test_every_u4_code_less_its_zero(machine, name, dtype, block):
 
 
 @everywhere
+@pytest.mark.parametrize(
+    ("name", "dtype", "scale", "block", "zero"),
+    [
+        ("w4a16_symmetric", torch.bfloat16, torch.bfloat16, 128, 8),
+        ("symmetric_f16", torch.float16, torch.float16, 32, 8),
+        ("symmetric_f32_scales", torch.bfloat16, torch.float32, 64, 7),
+    ],
+)
+def test_every_u4_code_less_a_constant(machine, name, dtype, scale, block, zero):
+    scales = cycle([1, -3, 2**-9, 1024], 512 // block, scale)
+    wanted = (NIBBLES - zero) * scales.double().repeat_interleave(block, 1)
+    assert_weights(machine, name, wanted, dtype, BYTES, b_scale=scales)
+
+
+@everywhere
+def test_every_u4_code_beside_fp8(machine):
+    scales, tokens = cycle([1, -3, 2**-9, 1024], 4, torch.bfloat16), 31 if machine.name == "simulator" else 512
+    wanted = (NIBBLES - 8) * scales.double().repeat_interleave(128, 1) / 4
+    assert_weights(
+        machine, "w4a8", wanted, torch.float8_e4m3fn, BYTES, b_scale=scales, a_scale=torch.full((tokens, 1), 0.25)
+    )
+
+
+@everywhere
+@pytest.mark.parametrize(
+    ("name", "dtype", "block"),
+    [("w8a16", torch.bfloat16, 256), ("i8_groups", torch.bfloat16, 128), ("i8_groups_f16", torch.float16, 32)],
+)
+def test_every_i8_weight(machine, name, dtype, block):
+    codes, scales = BYTES.view(torch.int8), cycle([1, -2, 2**-9, 64], 256 // block, dtype)
+    assert_weights(machine, name, codes * scales.double().repeat_interleave(block, 1), dtype, codes, b_scale=scales)
+
+
+@everywhere
+def test_a_broadcast_operand_keeps_its_own_scales(machine):
+    arguments = machine.integers("fp8_rows", 5, 104, 64, 3)
+    a, b = (arguments[side].double() for side in "ab")
+    a, b = a * arguments["a_scale"], b * arguments["b_scale"].float().repeat_interleave(48, 1)[:, :104]
+    for kernel in machine.each_binary("fp8_rows"):
+        result = kernel(**arguments | {"b": arguments["b"][1:2], "b_scale": arguments["b_scale"][1:2]})
+        assert_exact(result, a @ b[1].T)
+
+
+@everywhere
 def test_every_finite_e5m2_weight(machine):
     codes = torch.where(BYTES % 128 < 124, BYTES, 0)
     scales = cycle([1, -0.5, 0.25], 8, torch.float16)
     # An e5m2 is the upper byte of an f16.
     wanted = (codes.short() << 8).view(torch.float16).double() * scales.double().repeat_interleave(32, 1)
     assert_weights(machine, "fp8_weights_f16", wanted, torch.float16, codes.view(torch.float8_e5m2), b_scale=scales)
+
+
+@everywhere
+def test_tf32_has_the_range_of_f32_and_ten_bits_of_mantissa(machine):
+    a = machine.tensor([[1 + 2**-10, 2.0**100, -(2.0**-100), 1 + 2**-12]], torch.float32)
+    for kernel in machine.each_binary("tf32"):
+        result = kernel(a, machine.tensor(torch.eye(4), torch.float32))
+        assert torch.equal(result[:, :3], a[:, :3]) and 1 <= result[0, 3] <= a[0, 3]
 
 
 @everywhere
@@ -136,6 +188,7 @@ def test_swiglu_fp8_feeds_fp8_blockwise(machine):
         ("fp8_blockwise", "b_scale", lambda scale: scale.bfloat16(), TypeError),
         ("mxfp4", "b_scale", lambda scale: scale.view(torch.float8_e4m3fn), TypeError),
         ("w4a16", "b_zero", lambda zero: zero[:, :2], ValueError),
+        ("w8a16", "b_scale", lambda scale: scale[:, 0], ValueError),
     ],
 )
 def test_a_wrong_scale_is_refused_before_any_launch(machine, name, key, spoil, error):

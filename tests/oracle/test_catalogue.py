@@ -17,7 +17,9 @@ every_recipe = pytest.mark.parametrize("recipe", catalogue(), ids=lambda recipe:
 
 def arguments_for(recipe):
     size = Size(5, 5200, 24) if recipe.name == "rope" else Size(133, 300, 168, 3)
-    return make_arguments(recipe, legal_size(recipe, size), "cpu", seed=1)
+    # On random data an fp8 product's bound is so wide that, once it is quantised again, a few elements have none.
+    layer = "integers" if recipe.name == "moe_up_fp8" else "random"
+    return make_arguments(recipe, legal_size(recipe, size), "cpu", seed=1, layer=layer)
 
 
 def slack_of(recipe):

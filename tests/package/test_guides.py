@@ -139,14 +139,14 @@ compiles_in_cutedsl(recipe, "per_cluster")
 
 def test_an_operand_format_is_one_module_and_one_template_for_each_dsl(tmp_path):
     script = """
-from gemmforge.dtypes import I8
+from gemmforge.dtypes import U8
 recipe = load_recipe(written("b: {dtype: e4m3, scale: {dtype: bf16, block: [1, 64]}}"))
-recipe = dataclasses.replace(recipe, b=dataclasses.replace(recipe.b, dtype=I8))
-codes, scales = (40 * b).to(torch.int8), torch.tensor([[0.5, 2.0]]).repeat(300, 1).bfloat16()
+recipe = dataclasses.replace(recipe, b=dataclasses.replace(recipe.b, dtype=U8))
+codes, scales = (40 * b + 160).to(torch.uint8), torch.tensor([[0.5, 2.0]]).repeat(300, 1).bfloat16()
 wanted = a.float() @ (codes * scales.float().repeat_interleave(64, 1)).T
 for name in "sm_80", "sm_90a", "sm_100a", "gfx950", "gfx1250":
     assert torch.equal(simulated_function(recipe, TARGETS[name])(a, codes, b_scale=scales), wanted), name
-compiles_in_cutedsl(recipe, "i8_to_f16")
+compiles_in_cutedsl(recipe, "u8_to_f16")
 """
     assert len(run_after_change("Adding an operand format", tmp_path, script)) == 3
 

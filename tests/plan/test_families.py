@@ -16,7 +16,7 @@ from gemmforge.verify import make_arguments
 from tests.support.families import MAINLOOPS, NARROW, ROUTED, WIDE, plans_of, recipe_named
 from tests.support.handwritten import catalogue
 from tests.support.inline import group, inline
-from tests.support.operand_recipes import MXFP4, tiled
+from tests.support.operand_recipes import MXFP4, operand_recipes, tiled
 from tests.support.simulated import assert_simulates
 
 OTHERS = [name for name, target in TARGETS.items() if target.family != "wgmma"]
@@ -48,8 +48,9 @@ def test_the_catalogue_is_served_but_for_missing_instructions(name):
         except Unsupported:
             refused.add(recipe.name)
     lacking = {
-        "w8a8_fp8": not target.fp8,
-        "fp8_blockwise": not target.fp8,
+        **dict.fromkeys(
+            ("w8a8_fp8", "fp8_blockwise", "moe_up_fp8", "moe_down_fp8", "moe_weight_grad_fp8"), not target.fp8
+        ),
         "w8a8_int8": not target.int8,
         "pretiled": target.family != "mma_sync",
     }
@@ -62,6 +63,13 @@ def test_the_largest_groups_are_served(target):
     recipe = inline("out = acc - amax(acc, across) + sum(acc, down)", groups=groups)
     [plans] = fallback_chains(recipe, TARGETS[target], "gluon")
     assert (plans[0].tile_m, plans[0].subtile_n) == (128, 256)
+
+
+@pytest.mark.parametrize("target", MAINLOOPS)
+@pytest.mark.parametrize("name", ["gated_w8a16", "tf32_tn", "ragged_k_mxfp8", "swizzled_mxfp8"])
+def test_each_mainloop_takes_row_scales_tf32_and_every_layout_of_scales(target, name):
+    recipe = operand_recipes()[name]
+    assert_simulates(recipe, fallback_chains(recipe, TARGETS[target], "gluon")[NARROW][0])
 
 
 def test_a_long_epilogue_on_gfx1250_gets_the_warps_that_compile_quickly():
@@ -97,7 +105,7 @@ def test_scaled_instructions_are_used_where_the_formats_allow(target, name, kind
         ("sm_103a", {"a": "i8"}, "no instruction for i8"),
         ("gfx1250", {"b": tiled("bf16", "ldmatrix")}, "pre-tiled operands follow the registers of mma.sync"),
         ("sm_80", {"a": tiled("bf16", "ldmatrix"), "problem": "ragged_m"}, "may start inside a stored tile"),
-        ("sm_100a", {"a": MXFP4, "layout": "nt", "problem": "ragged_k"}, "may start inside a block of scales"),
+        ("sm_100a", {"a": MXFP4, "layout": "nt", "problem": "ragged_k"}, "may start inside a byte of 4-bit codes"),
         ("gfx950", {"epilogue": "out = sum(acc, g)", "groups": {"g": group("n", 96)}}, "groups that span 96 columns"),
     ],
 )

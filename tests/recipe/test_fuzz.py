@@ -41,6 +41,8 @@ def check_node(node, n):
             assert count == -(-counts[0] // node.group.size)
         case ir.Broadcast() if node.axis == "n":
             assert counts == [-(-count // node.times)]
+        case ir.Total() if node.axis == "n":
+            assert counts and count is None
         case _:
             assert set(counts) <= {count}
     if isinstance(node, ir.Pointwise):

@@ -9,6 +9,7 @@ import pytest
 from gemmforge.epilogue.ir import in_order
 from gemmforge.recipe.load import load_recipe, recipes_from_text
 from gemmforge.recipe.serial import fingerprint, from_json, to_json
+from tests.support.operand_recipes import operand_recipes
 from tests.support.recipe_text import load, with_epilogue
 
 RICH = with_epilogue(
@@ -29,6 +30,12 @@ def test_round_trip():
     assert (list(after.results), after.multiples) == (list(before.results), before.multiples)
     for old, new in zip(in_order(before.results.values()), in_order(after.results.values()), strict=True):
         assert (repr(new), after.names.get(new)) == (repr(old), before.names.get(old))
+
+
+def test_every_form_of_operand_and_output_comes_back():
+    for recipe in operand_recipes().values():
+        again = from_json(json.loads(json.dumps(to_json(recipe))))
+        assert (again.a, again.b, again.outputs) == (recipe.a, recipe.b, recipe.outputs)
 
 
 def test_no_folder_is_stored(tmp_path):

@@ -167,7 +167,9 @@ def kernel(
     a_scale_pointer: I64,
     a_scale_extent0: I32,
     a_scale_extent1: I32,
+    a_scale_extent2: I32,
     a_scale_stride0: I64,
+    a_scale_stride1: I64,
     b_scale_pointer: I64,
     b_scale_extent0: I32,
     b_scale_extent1: I32,
@@ -181,7 +183,9 @@ def kernel(
         a=a.get_ptr(),
         a_strips=a_strips.get_ptr(),
         b=b.get_ptr(),
-        a_scale=View(a_scale_pointer, (a_scale_extent0, a_scale_extent1), (a_scale_stride0,)),
+        a_scale=View(
+            a_scale_pointer, (a_scale_extent0, a_scale_extent1, a_scale_extent2), (a_scale_stride0, a_scale_stride1)
+        ),
         b_scale=View(b_scale_pointer, (b_scale_extent0, b_scale_extent1), (b_scale_stride0,)),
     )
     problem = Problem(m=m, n=n, k=k)
@@ -486,11 +490,12 @@ class ScaleRow(NamedTuple):
     """One row of scales or of zeros."""
 
     view: View
-    index: tuple  # all but the last
+    index: tuple  # of its batch, if any, and its row
     format: str
     block_k: int
     quad_bit: int  # the lower of the two bits in which its four lanes differ
     operand_row: I32
+    place: object  # a function, which gives the rest of the index from the row and a block along K
 
 
 def scale_rows(operands, work):
@@ -500,13 +505,21 @@ def scale_rows(operands, work):
     for part, offset in [(0, 0), (0, 8)]:
         row = first + offset
         index = (row,)
-        rows["a_scale", part, offset] = ScaleRow(operands.a_scale, index, "f32", 128, 0, row)
+        rows["a_scale", part, offset] = ScaleRow(operands.a_scale, index, "f32", 128, 0, row, strided_scale)
     first = work.n0
     for part, offset in [(0, 0), (0, 128)]:
         row = first + offset
         index = (quotient(row, 128),)
-        rows["b_scale", part, offset] = ScaleRow(operands.b_scale, index, "f32", 128, 2, row)
+        rows["b_scale", part, offset] = ScaleRow(operands.b_scale, index, "f32", 128, 2, row, plain_scale)
     return rows
+
+
+def plain_scale(row, block):
+    return row, block
+
+
+def strided_scale(row, block):
+    return row, block, I32(0)
 
 
 def request_scales(rows, loaded, k0):
@@ -515,7 +528,9 @@ def request_scales(rows, loaded, k0):
         for j in range(SCALE_LOADS):
             # The mask changes nothing, but spares every load a test of the sign.
             k = (k0 + (4 * j + ((thread_index() >> row.quad_bit) & 3)) * SCALE_K) & 0x7FFFFFFF
-            loaded[i * SCALE_LOADS + j] = load(row.view, (*row.index, quotient(k, row.block_k)), row.format, 1).word
+            loaded[i * SCALE_LOADS + j] = load(
+                row.view, (*row.index[:-1], *row.place(row.index[-1], quotient(k, row.block_k))), row.format, 1
+            ).word
 
 
 def take_scales(rows, loaded):
@@ -1195,7 +1210,9 @@ def host(
     a_scale_pointer: I64,
     a_scale_extent0: I32,
     a_scale_extent1: I32,
+    a_scale_extent2: I32,
     a_scale_stride0: I64,
+    a_scale_stride1: I64,
     b_scale_pointer: I64,
     b_scale_extent0: I32,
     b_scale_extent1: I32,
@@ -1213,7 +1230,9 @@ def host(
         a_scale_pointer,
         a_scale_extent0,
         a_scale_extent1,
+        a_scale_extent2,
         a_scale_stride0,
+        a_scale_stride1,
         b_scale_pointer,
         b_scale_extent0,
         b_scale_extent1,

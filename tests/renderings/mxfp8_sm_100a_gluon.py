@@ -108,7 +108,9 @@ def kernel(
     a_scale_pointer,
     a_scale_extent0,
     a_scale_extent1,
+    a_scale_extent2,
     a_scale_stride0,
+    a_scale_stride1,
     b_scale_pointer,
     b_scale_extent0,
     b_scale_extent1,
@@ -121,7 +123,9 @@ def kernel(
     operands = Operands(
         a=a,
         b=b,
-        a_scale=View(a_scale_pointer, (a_scale_extent0, a_scale_extent1), (a_scale_stride0,)),
+        a_scale=View(
+            a_scale_pointer, (a_scale_extent0, a_scale_extent1, a_scale_extent2), (a_scale_stride0, a_scale_stride1)
+        ),
         b_scale=View(b_scale_pointer, (b_scale_extent0, b_scale_extent1), (b_scale_stride0,)),
     )
     problem = Problem(m=m, n=n, k=k)
@@ -276,14 +280,14 @@ def convert(problem, operands, smem):
 def a_stage_scales(operands, work, k0):
     rows = a_scale_row(operands, work, row_index(A_SCALES, 0))
     k = k0 + col_index(A_SCALES, 0) * SCALE_K
-    return load_a_scale(operands.a_scale, work, rows, k)
+    return load_a_scale(operands.a_scale, operands, work, rows, k)
 
 
 @gluon.jit
 def b_stage_scales(operands, work, k0):
     rows = b_scale_row(operands, work, row_index(B_SCALES, 0))
     k = k0 + col_index(B_SCALES, 0) * SCALE_K
-    return load_b_scale(operands.b_scale, work, rows, k)
+    return load_b_scale(operands.b_scale, operands, work, rows, k)
 
 
 # ---- The MMA warp
@@ -607,9 +611,10 @@ def a_scale_row(operands, work, row):
 
 
 @gluon.jit
-def load_a_scale(view, work, row, k):
+def load_a_scale(view, operands, work, row, k):
     """As it is stored. Past the end of K it is finite, since it multiplies zeros there."""
-    return load(view, (row, k // 32), "u8", 1)
+    block = k // 32
+    return load(view, (row, block, constant(0, I32)), "u8", 1)
 
 
 @gluon.jit
@@ -620,9 +625,10 @@ def b_scale_row(operands, work, row):
 
 
 @gluon.jit
-def load_b_scale(view, work, row, k):
+def load_b_scale(view, operands, work, row, k):
     """As it is stored. Past the end of K it is finite, since it multiplies zeros there."""
-    return load(view, (row, k // 32), "u8", 1)
+    block = k // 32
+    return load(view, (row, block), "u8", 1)
 
 
 # ---- Support: threads
@@ -735,7 +741,9 @@ SIGNATURE = {
     "a_scale_pointer": "*u8",
     "a_scale_extent0": "i32",
     "a_scale_extent1": "i32",
+    "a_scale_extent2": "i32",
     "a_scale_stride0": "i64",
+    "a_scale_stride1": "i64",
     "b_scale_pointer": "*u8",
     "b_scale_extent0": "i32",
     "b_scale_extent1": "i32",

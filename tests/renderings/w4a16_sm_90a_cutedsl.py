@@ -484,11 +484,12 @@ class ScaleRow(NamedTuple):
     """One row of scales or of zeros."""
 
     view: View
-    index: tuple  # all but the last
+    index: tuple  # of its batch, if any, and its row
     format: str
     block_k: int
     quad_bit: int  # the lower of the two bits in which its four lanes differ
     operand_row: I32
+    place: object  # a function, which gives the rest of the index from the row and a block along K
 
 
 def scale_rows(operands, work):
@@ -498,9 +499,13 @@ def scale_rows(operands, work):
     for part, offset in [(0, 0), (0, 8)]:
         row = first + offset
         index = (row,)
-        rows["b_scale", part, offset] = ScaleRow(operands.b_scale, index, "bf16", 128, 0, row)
-        rows["b_zero", part, offset] = ScaleRow(operands.b_zero, index, "bf16", 128, 0, row)
+        rows["b_scale", part, offset] = ScaleRow(operands.b_scale, index, "bf16", 128, 0, row, plain_scale)
+        rows["b_zero", part, offset] = ScaleRow(operands.b_zero, index, "bf16", 128, 0, row, plain_scale)
     return rows
+
+
+def plain_scale(row, block):
+    return row, block
 
 
 def request_scales(rows, loaded, k0):
@@ -509,7 +514,9 @@ def request_scales(rows, loaded, k0):
         for j in range(SCALE_LOADS):
             # The mask changes nothing, but spares every load a test of the sign.
             k = (k0 + (4 * j + ((thread_index() >> row.quad_bit) & 3)) * SCALE_K) & 0x7FFFFFFF
-            loaded[i * SCALE_LOADS + j] = load(row.view, (*row.index, quotient(k, row.block_k)), row.format, 1).word
+            loaded[i * SCALE_LOADS + j] = load(
+                row.view, (*row.index[:-1], *row.place(row.index[-1], quotient(k, row.block_k))), row.format, 1
+            ).word
 
 
 def take_scales(rows, loaded):

@@ -14,7 +14,7 @@ from tests.support.oracle_device import oracle_function
 
 NVFP4 = scaled("e2m1", "e4m3", 1, 16)
 # Half the widest gap between values, over the largest value. With `zero`, a block may span twice its peak.
-ERRORS = {"e4m3": 16 / 448, "e5m2": 4096 / 57344, "e2m1": 1 / 6, "u4": 1 / 15}
+ERRORS = {"e4m3": 16 / 448, "e5m2": 4096 / 57344, "e2m1": 1 / 6, "u4": 1 / 15, "i8": 1 / 254}
 SCALE_ROUNDING = {"f32": 2**-24, "bf16": 2**-8, "f16": 2**-11, "e4m3": 2**-4}
 FORMATS = [
     scaled(dtype, scale, 1, 32, zero=zero)
@@ -80,6 +80,21 @@ def test_ordinary_weights_with_ragged_blocks_give_no_warning(b):
 def test_a_loss_is_named_with_its_cause(b, value, cause):
     [warning] = round_trip(inline(b=b), torch.full((16, 64), value))[1]
     assert cause in str(warning.message) and warning.filename == __file__
+
+
+@pytest.mark.parametrize("rows", [1, "all"])
+def test_a_block_may_cover_an_axis(rows):
+    weights = torch.tensor([[127.0, -3, 0.4, 50], [-254, 6, 1.2, 100]])
+    data, scale = oracle_function(inline(b=scaled("i8", "f32", rows, "all"))).quantize_b(weights)
+    assert scale.tolist() == ([[1], [2]] if rows == 1 else [[2]])
+    assert data[1].tolist() == [-127, 3, 1, 50]
+
+
+def test_symmetric_codes_reach_from_minus_8_to_7():
+    weights = torch.zeros(2, 32)
+    weights[:, :4] = torch.tensor([[-16, 14, 2, -3.2], [-1, 21, 3, 0]])
+    restored, caught = round_trip(inline(b=scaled("u4", "bf16", 1, 32, zero=8)), weights)
+    assert restored[:, :5].tolist() == [[-16, 14, 2, -4, 0], [0, 21, 3, 0, 0]] and not caught
 
 
 def test_a_tensor_scale_keeps_small_weights():

@@ -126,8 +126,7 @@ def geglu(a, b):
     return F.gelu(F.linear(a, gate_weight), approximate="tanh") * F.linear(a, up_weight)
 
 
-def swiglu_clamped(a, b, bias):
-    z = F.linear(a, b, bias)
+def swiglu_clamped(z):
     gate, up = z[..., ::2].clamp(max=7), z[..., 1::2].clamp(-7, 7)
     return (up + 1) * gate * torch.sigmoid(1.702 * gate)
 
@@ -252,9 +251,31 @@ def by_expert(a, b, offsets):
     return torch.cat([F.linear(a[rows], weight) for rows, weight in zip(owned(offsets), b, strict=True)])
 
 
-def moe_down(a, b, router_weight, offsets, scatter):
-    weighted = by_expert(a, b, offsets) * router_weight[:, None]
-    return torch.empty_like(weighted).index_copy(0, scatter.long(), weighted)
+def mxfp4_experts(a, b, bias, b_scale, offsets):
+    weights = e2m1_values(b).to(a.dtype) * broadcast(b_scale, 32, a)
+    return torch.cat([F.linear(a[rows], *own) for rows, *own in zip(owned(offsets), weights, bias, strict=True)])
+
+
+def fp8_experts(a, b, a_scale, b_scale, offsets):
+    experts = zip(owned(offsets), b, b_scale, strict=True)
+    return torch.cat([fp8_blockwise(a[rows], weight, a_scale[rows], scale) for rows, weight, scale in experts])
+
+
+def fp8_weight_grad(a, b, a_scale, b_scale, offsets):
+    a, b = a * broadcast(a_scale, 128, a), b * broadcast(b_scale, 128, b)
+    return torch.stack([F.linear(a[:, tokens], b[:, tokens]) for tokens in owned(offsets)])
+
+
+def routed_back(experts):
+    def down(router_weight, scatter, **arguments):
+        weighted = experts(**arguments) * router_weight[:, None]
+        return torch.empty_like(weighted).index_copy(0, scatter.long(), weighted)
+
+    return down
+
+
+def symmetric(a, b, b_scale):
+    return F.linear(a, (nibbles(b) - 8.0) * broadcast(b_scale, 128, a))
 
 
 def w8a8(a, b, row_scale, col_scale):
@@ -275,7 +296,7 @@ HANDWRITTEN = {
     "swiglu_interleaved": lambda a, b: F.silu(F.linear(a, b[::2])) * F.linear(a, b[1::2]),
     "swiglu_train": lambda a, b: (swiglu(F.linear(a, b)), F.linear(a, b)),
     "geglu": geglu,
-    "swiglu_clamped": swiglu_clamped,
+    "swiglu_clamped": lambda a, b, bias: swiglu_clamped(F.linear(a, b, bias)),
     "swiglu_backward": lambda a, b, saved: gradient(swiglu, saved, a @ b),
     "gelu_backward": gelu_backward,
     "column_sums": lambda a, b: (F.linear(a, b), by_blocks(torch.sum, F.linear(a, b), 128, dim=0)),
@@ -305,9 +326,23 @@ HANDWRITTEN = {
     "w4a16": lambda a, b, b_scale, b_zero: F.linear(
         a, (nibbles(b) - broadcast(b_zero, 128, a)) * broadcast(b_scale, 128, a)
     ),
+    "w4a16_symmetric": symmetric,
+    "w4a8": lambda a, b, a_scale, b_scale: symmetric(a * a_scale, b, b_scale),
+    "w8a16": lambda a, b, b_scale: F.linear(a, b * b_scale),
+    "nvfp4": lambda a, b, tensor_scale, b_scale: F.linear(
+        a, e2m1_values(b).to(a.dtype) * broadcast(b_scale, 16, a) * tensor_scale
+    ),
+    "tf32": lambda a, b, bias: F.linear(a, b, bias),
     "pretiled": pretiled,
     "bmm": lambda a, b: torch.bmm(a, b.mT),
     "moe_up": lambda a, b, offsets, gather: swiglu(by_expert(a[gather.long()], b, offsets)),
-    "moe_down": moe_down,
+    "moe_down": routed_back(by_expert),
+    "moe_up_mxfp4": lambda a, gather, **rest: swiglu_clamped(mxfp4_experts(a[gather.long()], **rest)),
+    "moe_down_mxfp4": routed_back(mxfp4_experts),
+    "moe_up_fp8": lambda a, a_scale, gather, **rest: quantise_fp8(
+        swiglu(fp8_experts(a[gather.long()], a_scale=a_scale[gather.long()], **rest))
+    ),
+    "moe_weight_grad_fp8": fp8_weight_grad,
+    "moe_down_fp8": routed_back(fp8_experts),
     "moe_weight_grad": lambda a, b, offsets: torch.stack([a[rows].T @ b[rows] for rows in owned(offsets)]),
 }

@@ -5,12 +5,24 @@ import functools
 from tests.support.inline import group, inline, scaled, tensor
 
 # Those of the catalogue that tests/gpu/test_operands.py calls.
-OPERAND_CATALOGUE = ("fp8_blockwise", "mxfp4", "pretiled", "swiglu_fp8", "w4a16")
+OPERAND_CATALOGUE = (
+    "fp8_blockwise",
+    "mxfp4",
+    "pretiled",
+    "swiglu_fp8",
+    "tf32",
+    "w4a16",
+    "w4a16_symmetric",
+    "w4a8",
+    "w8a16",
+)
 
 BLOCKWISE = {"a": scaled("e4m3", "f32", 1, 128), "b": scaled("e4m3", "f32", 128, 128)}
 W4A16 = {"a": "bf16", "b": scaled("u4", "bf16", 1, 128, zero=True)}
 MXFP4 = scaled("e2m1", "e8m0", 1, 32)
 MXFP8 = scaled("e4m3", "e8m0", 1, 32)
+SYMMETRIC = scaled("u4", "bf16", 1, 128, zero=8)
+FP8_ROWS = scaled("e4m3", "f32", 1, "all")
 NVFP4 = scaled("e2m1", "e4m3", 1, 16)
 
 # Its results are the `a` and `a_scale` of a blockwise product.
@@ -20,6 +32,19 @@ GATED = {
     "inputs": {"bias": tensor("bf16", "n")},
     "groups": {"pair": group("n", 2, "chunked"), "block": group("n", 128)},
     "outputs": {"out": "e4m3", "scale": "f32"},
+}
+
+
+def swizzled(operand):
+    return operand | {"scale": operand["scale"] | {"layout": "swizzled"}}
+
+
+# As GATED, but to mxfp8 as cuBLAS reads it.
+TO_SWIZZLED = GATED | {
+    "epilogue": "gate, up = split(acc * 0.5 + bias, pair); y = silu(gate) * up; "
+    "scale = cast(maximum(amax(abs(y), block), 1e-4) / 448, e8m0); out = y / scale",
+    "groups": {"pair": group("n", 2, "chunked"), "block": group("n", 32)},
+    "outputs": {"out": "e4m3", "scale": {"dtype": "e8m0", "layout": "swizzled"}},
 }
 
 
@@ -41,6 +66,17 @@ _KEYS = {
     "e2m1_f16": {"a": "f16", "b": NVFP4},
     "fp8_weights": {"a": "bf16", "b": scaled("e4m3", "f32", 128, 128), "layout": "tt"},
     "fp8_weights_f16": {"a": "f16", "b": scaled("e5m2", "f16", 1, 32)},
+    "symmetric_f16": {"a": "f16", "b": scaled("u4", "f16", 1, 32, zero=8)},
+    "symmetric_f32_scales": {"b": scaled("u4", "f32", 1, 64, zero=7)},
+    "symmetric_rows": {"b": scaled("u4", "f16", 1, "all", zero=8), "problem": "ragged_m"},
+    "u4_rows": {"b": scaled("u4", "bf16", 1, "all", zero=True)},
+    "i8_groups": {"b": scaled("i8", "bf16", 1, 128)},
+    "i8_groups_f16": {"a": "f16", "b": scaled("i8", "f16", 1, 32)},
+    "fp8_weights_whole": {"b": scaled("e4m3", "f32", "all", "all"), "problem": "batched"},
+    "fp8_rows": {"a": FP8_ROWS, "b": scaled("e4m3", "e8m0", 48, "all"), "problem": "batched"},
+    "fp8_rows_by_blocks": {"a": FP8_ROWS, "b": scaled("e4m3", "f32", "all", 128), "gather": True},
+    "e2m1_rows": {"a": scaled("e2m1", "f32", 1, "all"), "b": scaled("e2m1", "e4m3", 1, "all")},
+    "w4a8_zeros": {"a": scaled("e4m3", "e8m0", 1, 32), "b": scaled("u4", "e8m0", 1, 32, zero=True)},
     "mxfp4_both": {"a": MXFP4, "b": MXFP4},
     "nvfp4_both": {"a": NVFP4, "b": NVFP4},
     "mxfp4_by_fp8": {"a": "e4m3", "b": MXFP4},
@@ -58,12 +94,22 @@ _KEYS = {
     "batched_blockwise": {**BLOCKWISE, "problem": "batched"},
     "batched_tiled": {"a": tiled("bf16", "intra_warp"), "problem": "batched"},
     "ragged_k_fp8": {"a": "e4m3", "layout": "tn", "problem": "ragged_k"},
+    "ragged_k_blockwise": {**BLOCKWISE, "layout": "nt", "problem": "ragged_k"},
+    "ragged_k_mxfp8": {"a": MXFP8, "layout": "tn", "problem": "ragged_k"},
+    "tf32_tn": {"a": "tf32", "layout": "tn"},
+    "gated_tf32": {"a": "tf32", **GATED, "problem": "ragged_m", "gather": True},
+    "swizzled_mxfp8": {"a": swizzled(MXFP8), "problem": "batched", **TO_SWIZZLED},
+    "swizzled_mxfp4": {"b": swizzled(MXFP4), "problem": "ragged_m", **TO_SWIZZLED},
     "gated_intra": {"a": tiled("i8", "inter_warp"), "b": tiled("i8", "intra_warp"), **GATED},
     "gated_fp8": {"a": "e4m3", **GATED},
     "gated_mxfp8": {"a": MXFP8, "b": "e5m2", **GATED},
     "gated_i8": {"a": "i8", **GATED},
     "gated_blockwise": {**BLOCKWISE, **GATED},
     "gated_w4a16": {**W4A16, **GATED},
+    "gated_symmetric": {"b": SYMMETRIC, **GATED},
+    "gated_w8a16": {"b": scaled("i8", "f32", 1, "all"), **GATED},
+    "gated_w4a8": {"a": FP8_ROWS, "b": SYMMETRIC, **GATED},
+    "gated_fp8_rows": {"a": FP8_ROWS, "b": FP8_ROWS, **GATED},
     "gated_nvfp4": {"a": NVFP4, "b": NVFP4, **GATED},
     "gated_tiled": {"a": "f16", "b": tiled("f16", "ldmatrix"), **GATED},
 }

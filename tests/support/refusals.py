@@ -7,19 +7,24 @@ _MMA_SYNC = "sm_80 sm_86 sm_89 sm_120a"
 _TCGEN05 = "sm_100a sm_103a sm_110a"
 _AMD = "gfx942 gfx950 gfx1250"
 
-_FP8 = "w8a8_fp8 fp8_fast fp8_mixed gated_fp8"
+_FP8 = "w8a8_fp8 fp8_fast fp8_mixed gated_fp8 fp8_rows gated_fp8_rows"
 _FP8_TRANSPOSED = "fp8_tn ragged_k_fp8"
 _FP8_BLOCKWISE = (
     "fp8_blockwise fp8_by_rows fp8_b_scaled experts_blockwise gathered_blockwise batched_blockwise gated_blockwise "
-    "parts_blockwise"
+    "parts_blockwise moe_up_fp8 moe_down_fp8 fp8_rows_by_blocks moe_weight_grad_fp8 ragged_k_blockwise"
 )
 _FP8_PRETILED = "tiled_intra tiled_scaled"
 _INT8 = "w8a8_int8 i8_exact i8_nn gated_i8 tiled_ldmatrix gated_intra"
 _DEQUANTISED_B = (
     "mxfp4 w4a16 u4_f16 u4_f32_scales e2m1_f16 fp8_weights fp8_weights_f16 experts_mxfp4 gathered_mxfp4 gated_w4a16 "
-    "parts_w4a16 parts_mxfp4"
+    "parts_w4a16 parts_mxfp4 moe_up_mxfp4 moe_down_mxfp4 nvfp4 w4a16_symmetric w4a8 w8a16 symmetric_f16 u4_rows "
+    "symmetric_f32_scales symmetric_rows i8_groups i8_groups_f16 fp8_weights_whole gated_symmetric gated_w8a16 "
+    "gated_w4a8 swizzled_mxfp4"
 )
-_DEQUANTISED_BOTH = "mxfp8 mxfp4_both nvfp4_both mxfp4_by_fp8 gathered_mxfp8 gated_mxfp8 gated_nvfp4 parts_mxfp8"
+_DEQUANTISED_BOTH = (
+    "mxfp8 mxfp4_both nvfp4_both mxfp4_by_fp8 gathered_mxfp8 gated_mxfp8 gated_nvfp4 parts_mxfp8 e2m1_rows w4a8_zeros "
+    "ragged_k_mxfp8 swizzled_mxfp8"
+)
 _PRETILED_LDMATRIX = "tiled_inter tiled_ldmatrix tiled_both tiled_scaled gated_tiled"
 _PRETILED = f"{_PRETILED_LDMATRIX} pretiled tiled_intra tiled_a batched_tiled gated_intra parts_tiled"
 
@@ -35,10 +40,12 @@ _ROWS = [
     ("gluon", f"{_TCGEN05} {_AMD}", _PRETILED),
     # Outside Hopper, CuTeDSL has only the mainloop for plain operands and a 32-bit accumulator.
     ("cutedsl", f"{_MMA_SYNC} {_TCGEN05}", f"{_FP8_BLOCKWISE} {_DEQUANTISED_B} {_DEQUANTISED_BOTH} {_PRETILED}"),
-    ("cutedsl", f"{_MMA_SYNC} {_TCGEN05}", "f16_sums"),
+    ("cutedsl", f"{_MMA_SYNC} {_TCGEN05}", "f16_sums tf32 tf32_tn gated_tf32"),
     # Before tcgen05, 8-bit operands that are not K-major must be transposed, which only Gluon does.
     ("cutedsl", f"{_MMA_SYNC} sm_90a", f"{_FP8_TRANSPOSED} i8_nn"),
-    # On Hopper, CuTeDSL scales two quantised operands only as blockwise fp8, and does not read the `ldmatrix` order.
+    ("cutedsl", "sm_90a", "tf32_tn"),
+    # On Hopper, CuTeDSL scales two quantised operands only as fp8 or symmetric u4 in blocks of 128, and does not read
+    # the `ldmatrix` order.
     ("cutedsl", "sm_90a", f"{_DEQUANTISED_BOTH} {_PRETILED_LDMATRIX}"),
 ]
 

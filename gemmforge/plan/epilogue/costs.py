@@ -4,7 +4,7 @@ from ...epilogue.ops import POINTWISE
 
 # Issue slots per element, for the ops that lowering introduces. Those of the language state their own.
 _LOWERED = {
-    **dict.fromkeys(("constant", "acc", "number", "given", "size", "batch", "broadcast", "join"), 0),
+    **dict.fromkeys(("constant", "acc", "number", "given", "size", "batch", "k_end", "broadcast", "join"), 0),
     "read": 3,
     "rounded": 3,
     "nearest_i32": 6,

@@ -24,6 +24,7 @@ from ...errors import Unsupported
 from ...recipe.model import Output, Recipe
 from ...runtime.shapes import Dim
 from ...targets import Target
+from ..row_scales import row_scale
 from ..scheduler import problem_of
 from .arithmetic import PointwiseBuilder, bounds_of, register_for, wrapped
 from .finish import Partials, Workspace, lower_finish
@@ -195,6 +196,11 @@ class _Lowering:
         storage = self.make.storage(output.dtype)
         rows = self.reads.chunk(self.recipe.input(output.scatter), Piece()) if output.scatter else None
         tensor = TensorChunk(output.name, output.dtype, storage, len(index), piece, True, output.column_major, rows)
+        if output.swizzled:
+            if piece != Piece():
+                problem = f"{output.name} is stored in several stretches of columns, so it cannot be swizzled"
+                raise Unsupported(self.recipe.position(f"outputs.{output.name}.layout"), problem, "Remove the layout.")
+            tensor = replace(tensor, rank=tensor.rank - 1, swizzled=(self._count(0, domain), self._count(1, domain)))
         return OutputStore(tensor, value, tuple(index), domain)
 
     def _pack_pairs(self, codes: Value, domain: Domain) -> Value:
@@ -338,7 +344,14 @@ class _Lowering:
         part = self.weights.index(piece.part) * self.chunks + piece.number
         if node.kind == "int":
             return self.make.make("acc", "i32", detail=part, domain=ACCUMULATOR, bounds=bounds_of(I32))
-        return self.make.make("acc", "f32", detail=part, domain=ACCUMULATOR)
+        acc = self.make.make("acc", "f32", detail=part, domain=ACCUMULATOR)
+        for axis, (side, tensor) in enumerate((("a", "a"), ("b", piece.part or "b"))):
+            if scale := row_scale(self.recipe, side):
+                row = self._position(axis, ACCUMULATOR)
+                if axis and piece.number:
+                    row = self.make.apply("add", row, self.make.apply("mul", self._count(1, domain), piece.number))
+                acc = self.make.apply("mul", acc, self.reads.row_scale(side, tensor, scale, row))
+        return self.reads.in_whole_blocks(acc) if self.recipe.offset_unit > 1 else acc
 
     def _position(self, axis: int, domain: Domain) -> Value:
         return self.make.make(

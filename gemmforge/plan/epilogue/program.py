@@ -34,7 +34,9 @@ class TileProgram:
 
     @cached_property
     def values(self) -> list[Value]:
-        return ir.in_order(root for store in self.stores for root in (store.value, *store.index))
+        return ir.in_order(
+            root for store in self.stores for root in (store.value, *store.index, *store.tensor.swizzled)
+        )
 
     @cached_property
     def domains(self) -> list[Domain]:

@@ -1,10 +1,12 @@
 """The leaves of a lowered epilogue: inputs, constants and the problem's sizes."""
 
+import math
 from fractions import Fraction
 
 from ...dtypes import I32, I64, Kind
 from ...epilogue import ir
-from ...recipe.model import Recipe
+from ...recipe.model import Recipe, Scale
+from ...runtime.shapes import WHOLE
 from ..arguments import width
 from .arithmetic import PointwiseBuilder, bounds_of, register_for
 from .values import Piece, TensorChunk, Value
@@ -19,8 +21,9 @@ class Reads:
     def constant(self, kind: Kind, number: float) -> Value:
         return self._make.constant({"bool": bool, "int": int, "float": float}[kind](number))
 
-    def batch(self) -> Value:
-        return self._make.make("batch", "i32", bounds=INDEX)
+    def batch(self, side: str | None = None) -> Value:
+        """Of the results, or of an operand, which may be broadcast."""
+        return self._make.make("batch", "i32", detail=side, bounds=INDEX)
 
     def size(self, axis: int, part: str = "", least: int = 0) -> Value:
         """M, or else N or a part's width."""
@@ -58,6 +61,20 @@ class Reads:
             return value
         given = make.apply("ne", make.make("given", "i32", detail=tensor, bounds=(0, 1)), 0)
         return make.apply("where", given, value, self.constant(source.kind, source.default))
+
+    def row_scale(self, side: str, operand: str, scale: Scale, row: Value) -> Value:
+        """Of one row of the tensor `operand`."""
+        make, height = self._make, scale.block[0]
+        block = make.constant(0) if height == WHOLE else make.apply("floordiv", row, height)
+        index = [self.batch(side)] * self._recipe.stacks(side) + [block, make.constant(0)]
+        tensor = TensorChunk(f"{operand}_scale", scale.dtype, make.storage(scale.dtype), len(index))
+        return make.decode(self.stored(tensor, index), scale.dtype)
+
+    def in_whole_blocks(self, acc: Value) -> Value:
+        """The product of an expert whose K has block scales. The scheduler ends an empty K at 0, and a bad one at 1."""
+        make, end = self._make, self._make.make("k_end", "i32", bounds=INDEX)
+        other = make.apply("where", make.apply("eq", end, 0), 0.0, math.nan)
+        return make.apply("where", make.apply("gt", end, 1), acc, other)
 
     def chunk(self, source: ir.Input, piece: Piece) -> TensorChunk:
         assert source.dtype

@@ -164,6 +164,8 @@ class Schedule:
         in_place = axes == ([1, 0] if tensor.transposed else [0, 1]) and all(i.op == "batch" for i in index[:-2])
         if not in_place or (tensor.transposed and self.program.moves_rows) or domain.rows > 1 or domain.cols > 4:
             return None
+        if tensor.swizzled:
+            return None
         if tensor.workspace or (tensor.row_list and tensor.rank > 2):  # rows are copied out to one matrix only
             return None
         rows, cols = self.layouts[domain].shape
@@ -179,7 +181,7 @@ class Schedule:
         return lanes
 
     def _store_width(self, store: OutputStore) -> int:
-        if store.tensor.transposed or store.tensor.workspace or store.domain.cols > 4:
+        if store.tensor.transposed or store.tensor.workspace or store.tensor.swizzled or store.domain.cols > 4:
             return 1
         return min(self.layouts[store.domain].cols.run, 16 // store.tensor.dtype.storage_bytes)
 

@@ -63,6 +63,7 @@ class TensorChunk:
     transposed: bool = False
     row_list: "TensorChunk | None" = None  # the input that scatters this output's rows
     workspace: bool = False  # the call's own, and indexed by the problem's rows
+    swizzled: tuple["Value", ...] = ()  # how many rows and columns its flat last dimension holds
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +76,7 @@ class Value:
     | number             | an input's name  |                              |
     | given              | a TensorChunk    |                              |
     | size               | a size argument  |                              |
-    | batch              |                  |                              |
+    | batch, k_end       |                  |                              |
     | position           | the axis, 0 or 1 |                              |
     | in_bounds          | the axis         | the problem's extent         |
     | read               | a TensorChunk    | one index for each dimension |

@@ -29,7 +29,7 @@ from ..mainloop.kinds import MmaChoice, choose_mma, refuse_pretiled
 from ..mainloop.operands import OperandTile
 from ..mainloop.scales import ScaleReader
 from ..plan import Plan
-from ..scheduler import scheduler_of
+from ..scheduler import WHOLE_STEP, has_whole_steps, scheduler_of
 from .rough_cost import Rates, tile_per_cta_cost
 
 _MMA_ROWS = 16
@@ -169,6 +169,8 @@ class FragmentPlanner(Planner):
         depth = 8 * tile.k_bytes // mma.bits
         if mma.kind == "promoted":
             depth = min(depth, 2 * mma.scale_k)  # a step's scales are all in registers at once
+        if has_whole_steps(recipe):
+            depth = min(depth, WHOLE_STEP)
         return tile.plan(target, "gluon", max(depth, self.instruction(mma, target).fragment_k))
 
     def fit(self, recipe: Recipe, shape: Plan) -> Plan:

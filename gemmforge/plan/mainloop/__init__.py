@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ...dtypes import F16, F32, Dtype
+from ...dtypes import F16, F32, TF32, Dtype
 from ...recipe.model import Recipe
 from ..arguments import KernelArgument, index_list, segment_widths
 from ..epilogue.lower import converts_fp8, lower
@@ -62,7 +62,7 @@ class Mainloop:
             arguments.append(index_list("gather"))
         if self.b.scales and self.b.parts > 1:
             arguments += self.widths  # to find each part's scales
-        return arguments
+        return list(dict.fromkeys(arguments))
 
 
 @lru_cache(maxsize=256)
@@ -79,8 +79,9 @@ def _mainloop(recipe: Recipe, plan: Plan) -> Mainloop:
         return OperandTile(
             side=side,
             dtype=dtype,
+            zero_point=operand.zero_point,
             transform=operand.transform,
-            storage="u8" if as_bytes else dtype.name,
+            storage="u8" if as_bytes else F32.name if dtype is TF32 else dtype.name,
             mma_dtype=mma_dtype,
             converted=side in mma.converted,
             access=access,

@@ -1,6 +1,7 @@
 """The formats that a mainloop can dequantise. Each DSL has one template with their decoders."""
 
-from dataclasses import dataclass
+import struct
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ...dtypes import BF16, E4M3, E8M0, F16, Dtype
@@ -21,6 +22,7 @@ class QuantisedFormat:
 FORMATS = {
     "e4m3": QuantisedFormat(36),
     "e5m2": QuantisedFormat(36),
+    "i8": QuantisedFormat(40, (BF16, E8M0, E4M3)),
     "u4": QuantisedFormat(56, (BF16, E4M3), bf16_in_64ths=True),  # an e8m0 scale has no room for the factor
     "e2m1": QuantisedFormat(45, (BF16, E8M0, E4M3), folds_e8m0=True, four_ctas_per_sm=True),
 }
@@ -35,11 +37,31 @@ class PairDecoder:
     decodes_to: Dtype
     scaling: Literal["f32", "packed", "packed_64ths"]  # packed scales both elements in one 16-bit instruction
     folds_scales: bool = False
+    zero_point: int = 0
+
+    @property
+    def zero_word(self) -> int:
+        """The constant zero point as `scale_word` would prepare it, as a signed 32-bit word."""
+        if not self.zero_point:
+            return 0
+        if self.scaling == "packed":
+            return int.from_bytes(2 * struct.pack("<e", self.zero_point), "little", signed=True)
+        if self.scaling == "packed_64ths":
+            return int.from_bytes(2 * struct.pack("<f", -self.zero_point / 64)[2:], "little", signed=True)
+        return int.from_bytes(struct.pack("<f", self.zero_point), "little", signed=True)
 
 
 def pair_decoder(weights: OperandTile) -> PairDecoder:
-    assert weights.scales
-    row, scale = FORMATS[weights.dtype.name], weights.scales.dtype
+    return replace(_decoder(weights), zero_point=weights.zero_point)
+
+
+def _decoder(weights: OperandTile) -> PairDecoder:
+    row = FORMATS[weights.dtype.name]
+    if weights.scales is None:  # the epilogue applies them
+        if weights.mma_dtype is BF16 and row.bf16_scales:
+            return PairDecoder(weights.dtype, BF16, "packed_64ths" if row.bf16_in_64ths else "packed")
+        return PairDecoder(weights.dtype, F16, "packed" if weights.mma_dtype is F16 else "f32")
+    scale = weights.scales.dtype
     if weights.mma_dtype is BF16 and scale in row.bf16_scales:
         folds = row.folds_e8m0 and scale is E8M0
         return PairDecoder(weights.dtype, BF16, "packed_64ths" if row.bf16_in_64ths else "packed", folds)

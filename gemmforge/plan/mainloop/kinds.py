@@ -14,10 +14,11 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
-from ...dtypes import BF16, E2M1, E4M3, E5M2, E8M0, F16, I8, Dtype
+from ...dtypes import BF16, E2M1, E4M3, E5M2, E8M0, F16, I8, TF32, U4, Dtype
 from ...errors import Unsupported
 from ...recipe.model import Operand, Recipe, Transform
 from ...targets import TARGETS, Backend, Family, Target
+from ..row_scales import in_mainloop, row_scale
 from .operands import access_of
 
 Kind = Literal["direct", "promoted", "block_scaled", "dequantised_in_registers", "dequantised_in_shared"]
@@ -37,25 +38,26 @@ class MmaTypes:
     mx: bool = False  # e8m0 scales for runs of 32
     mixed_mx: bool = False  # those for fp8 by e2m1 too
     nvfp4: bool = False  # e4m3 scales for runs of 16
-    transposes_8_bits: bool = True  # 8-bit operands need not be K-major
+    int4_as_fp8: bool = False  # symmetric u4 weights become e4m3 in registers, beside an fp8 `a`
+    mn_major_bits: tuple[int, ...] = (8, 16, 32)  # operands of other sizes have to be K-major
     pretiled: tuple[Transform, ...] = ()  # the orders that reach it unconverted
 
     def reads(self, operand: Operand, k_major: bool) -> bool:
         """Whether copies alone put the operand in a layout that the MMA takes."""
         in_order = operand.transform in ("none", *self.pretiled)
-        return in_order and (operand.dtype.bits == 16 or k_major or self.transposes_8_bits)
+        return in_order and (k_major or operand.dtype.bits in self.mn_major_bits)
 
 
 _MMA_SYNC = MmaTypes("dequantised_in_registers", 32, fp8_needs_promotion=True)
 _WGMMA = MmaTypes(
-    "dequantised_in_shared", PROMOTION_K, fp8_needs_promotion=True, f16_accumulator=True, transposes_8_bits=False
+    "dequantised_in_shared", PROMOTION_K, fp8_needs_promotion=True, f16_accumulator=True, mn_major_bits=(16,)
 )
-_TCGEN05 = MmaTypes("dequantised_in_shared", 32, mx=True, nvfp4=True)
+_TCGEN05 = MmaTypes("dequantised_in_shared", 32, mx=True, nvfp4=True, mn_major_bits=(8, 16))
 MMA_TYPES: dict[tuple[Family, Backend], MmaTypes] = {
     ("mma_sync", "cutedsl"): _MMA_SYNC,
     ("mma_sync", "gluon"): replace(_MMA_SYNC, f16_accumulator=True, pretiled=("inter_warp", "intra_warp", "ldmatrix")),
     ("wgmma", "cutedsl"): replace(
-        _WGMMA, dequantised="dequantised_in_registers", pretiled=("inter_warp", "intra_warp")
+        _WGMMA, dequantised="dequantised_in_registers", pretiled=("inter_warp", "intra_warp"), int4_as_fp8=True
     ),
     ("wgmma", "gluon"): _WGMMA,
     ("tcgen05", "cutedsl"): _TCGEN05,
@@ -83,7 +85,7 @@ class MmaChoice:
 @lru_cache(maxsize=256)
 def choose_mma(recipe: Recipe, target: Target, backend: Backend) -> MmaChoice:
     """Raises Unsupported if the target has no instruction for the operands."""
-    types, sides = MMA_TYPES[target.family, backend], {"a": recipe.a, "b": recipe.b}
+    types, sides = MMA_TYPES[target.family, backend], {side: in_mainloop(recipe, side) for side in "ab"}
     a, b = recipe.a.dtype, recipe.b.dtype
     scales = [operand.scale for operand in sides.values() if operand.scale]
     formats, run = {scale.dtype for scale in scales}, math.gcd(*(scale.block[1] for scale in scales))
@@ -92,17 +94,20 @@ def choose_mma(recipe: Recipe, target: Target, backend: Backend) -> MmaChoice:
 
     unreadable = {side for side, operand in sides.items() if not types.reads(operand, access_of(recipe, side).k_major)}
     if not unreadable:
-        if not scales:
+        if not scales and (fp8 or (a is b and a.bits > 4)):
             promoted = fp8 and types.fp8_needs_promotion and not recipe.fast_accum
             return MmaChoice("promoted", a, b, PROMOTION_K) if promoted else MmaChoice("direct", a, b)
-        mx_pair = a.bits == b.bits or (a.bits < 16 and types.mixed_mx)
+        mx_pair = a.bits == b.bits or (a.bits < 16 and b is not U4 and types.mixed_mx)
         if target.fp8 and types.mx and formats == {E8M0} and run % 32 == 0 and mx_pair:
             return MmaChoice("block_scaled", a, b, 32)
         if types.nvfp4 and formats == {E4M3} and a is b is E2M1:
             return MmaChoice("block_scaled", a, b, 16)
         if target.fp8 and fp8 and run % types.fp8_k == 0:
             return MmaChoice("promoted", a, b, math.gcd(run, PROMOTION_K))
-    wide = a if a in (F16, I8) else BF16
+        symmetric = b is U4 and recipe.b.zero_point == 8 and recipe.a.transform == "none"
+        if types.int4_as_fp8 and a in FP8 and symmetric and run % types.fp8_k == 0:
+            return MmaChoice("promoted", a, E4M3, PROMOTION_K, converted=("b",))
+    wide = a if a in (F16, I8, TF32) else BF16
     converted = tuple(side for side, operand in sides.items() if side in unreadable or operand.dtype is not wide)
     return MmaChoice(types.dequantised, wide, wide, run, converted)
 
@@ -127,9 +132,11 @@ def refuse_pretiled(recipe: Recipe, target: Target) -> None:
 def choose_unconverted_mma(recipe: Recipe, target: Target) -> MmaChoice:
     """For the CuTeDSL kernels that only serve operands which the MMA takes as they are stored."""
     choice = choose_mma(recipe, target, "cutedsl")
-    features = {"acc": (recipe.acc is F16, "an f16 accumulator")}
-    for side, operand in (("a", recipe.a), ("b", recipe.b)):
-        features[f"{side}.scale"] = (operand.scale is not None, "block-scaled operands")
+    features = {"acc": (recipe.acc is F16, "an f16 accumulator"), "a": (recipe.a.dtype is TF32, "tf32 operands")}
+    for side in "ab":
+        operand = in_mainloop(recipe, side)
+        scaled = operand.scale is not None or (side in choice.converted and row_scale(recipe, side) is not None)
+        features[f"{side}.scale"] = (scaled, "block-scaled operands")
         features[f"{side}.transform"] = (operand.transform != "none", "pre-tiled operands")
     for key, (present, feature) in features.items():
         if present:

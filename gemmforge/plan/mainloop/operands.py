@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import TYPE_CHECKING
 
-from ...dtypes import Dtype
+from ...dtypes import F32, TF32, Dtype
 from ...epilogue.parts import Segment, padded
 from ...errors import Unsupported
 from ...recipe.model import Recipe, Transform
 from ...runtime.launch import View
 from ..arguments import KernelArgument, TmaCoordinate, pointer_view
-from ..scheduler import problem_of
+from ..row_scales import in_mainloop
+from ..scheduler import WHOLE_STEP, has_whole_steps, problem_of
 from .pretiled import TILE_ROWS, PretiledOrder
 
 if TYPE_CHECKING:
@@ -43,18 +44,19 @@ class OperandAccess:
 def access_of(recipe: Recipe, side: str) -> OperandAccess:
     """Raises Unsupported where a tile would start inside something that is stored as a unit."""
     problem, is_a = problem_of(recipe), side == "a"
-    operand = recipe.a if is_a else recipe.b
+    operand = in_mainloop(recipe, side)
     access = OperandAccess(
         stored_k_major=recipe.a_k_major if is_a else recipe.b_k_major,
         batched=recipe.stacks(side),
         gathered=recipe.gather and is_a,
         ragged_m=problem.ragged_m and is_a,
-        ragged_k=problem.ragged_k,
+        ragged_k=problem.ragged_k and not has_whole_steps(recipe),
     )
-    if access.ragged_k and (operand.scale or operand.dtype.bits == 4):
-        fault = "an expert's range of K may start inside a block of scales, or inside a byte of 4-bit codes"
-        raise Unsupported(recipe.position(side), fault, "With ragged_k, use 16-bit or 8-bit operands without scales.")
-    if operand.transform != "none" and (access.ragged_k or access.ragged_m):
+    if access.ragged_k and operand.dtype.bits == 4:
+        fault = "an expert's range of K may start inside a byte of 4-bit codes"
+        hint = f"With ragged_k, use 16-bit or 8-bit operands, or blocks of a multiple of {WHOLE_STEP} along K."
+        raise Unsupported(recipe.position(side), fault, hint)
+    if operand.transform != "none" and (problem.ragged_k or access.ragged_m):
         fault = f"an expert's part of {side} may start inside a stored tile"
         raise Unsupported(recipe.position(f"{side}.transform"), fault, "Remove the transform.")
     return access
@@ -78,6 +80,7 @@ class OperandTile:
 
     side: str
     dtype: Dtype
+    zero_point: int
     transform: Transform
     storage: str  # the format that copies move
     mma_dtype: Dtype
@@ -98,6 +101,10 @@ class OperandTile:
     @property
     def k_major(self) -> bool:
         return self.access.k_major
+
+    @property
+    def mma_storage(self) -> str:
+        return F32.name if self.mma_dtype is TF32 else self.mma_dtype.name
 
     @property
     def item_bytes(self) -> int:

@@ -6,7 +6,8 @@ from ...dtypes import BF16, F16, F32, Dtype
 from ...epilogue.parts import Segment
 from ...recipe.model import Recipe
 from ...runtime.launch import View
-from ..arguments import KernelArgument, TmaCoordinate, pointer_view
+from ..arguments import KernelArgument, TmaCoordinate, pointer_view, size
+from ..row_scales import in_mainloop
 from .operands import OperandAccess, first_row_of, segments_of, view_name
 
 
@@ -20,6 +21,7 @@ class Scales:
     block_rows: int
     block_k: int
     zero: bool
+    swizzled: bool
     access: OperandAccess
     parts: int
     segments: tuple[Segment, ...]  # as in `OperandTile`
@@ -33,15 +35,20 @@ class Scales:
         return [f"{self.side}_scale", f"{self.side}_zero"] if self.zero else [f"{self.side}_scale"]
 
     @property
+    def strided(self) -> bool:
+        """Libraries lay the scales of `a` out with M contiguous, and epilogues with K contiguous."""
+        return self.side == "a" and not self.swizzled
+
+    @property
     def arguments(self) -> list[KernelArgument]:
-        item, rank = self.dtype.storage_bytes, 2 + self.access.batched
+        item, rank = self.dtype.storage_bytes, 2 + self.access.batched + self.strided - self.swizzled
         views = (
-            View(view_name(view, number), tensor + name.removeprefix(self.side), False, item)
+            View(view_name(view, number), tensor + name.removeprefix(self.side), False, item, strided=self.strided)
             for name in self.names
             for number, tensors in enumerate(self.segments)
             for view, tensor in zip(self.views(name), tensors, strict=True)
         )
-        return [pointer_view(view, self.storage, item, rank) for view in views]
+        return [*(pointer_view(view, self.storage, item, rank) for view in views), *[size("k")] * self.swizzled]
 
     def views(self, name: str) -> list[str]:
         """One for each of the tensors in a tile."""
@@ -72,10 +79,20 @@ class ScaleReader:
 
 
 def scales_of(recipe: Recipe, side: str, access: OperandAccess, parts: int, converts_fp8: bool) -> Scales | None:
-    operand = recipe.a if side == "a" else recipe.b
+    operand = in_mainloop(recipe, side)
     if operand.scale is None:
         return None
     dtype = operand.scale.dtype
     converted = dtype in (F32, BF16, F16) or (dtype.name == "e4m3" and converts_fp8)
     storage = dtype.name if converted else "u8"
-    return Scales(side, dtype, storage, *operand.scale.block, operand.zero, access, parts, segments_of(recipe, side))
+    return Scales(
+        side,
+        dtype,
+        storage,
+        *operand.scale.block,
+        operand.zero,
+        operand.scale.swizzled,
+        access,
+        parts,
+        segments_of(recipe, side),
+    )

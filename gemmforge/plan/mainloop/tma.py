@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal, NamedTuple
 
+from ...dtypes import TF32
 from ...targets import Backend
 from ..arguments import SWIZZLE_BYTES, KernelArgument, TmaCoordinate, tensor_map, windowed_map
 from ..shared_memory import Barriers, SharedRegion, SharedTiles
@@ -48,7 +49,7 @@ class KMajorStrides(NamedTuple):
 
 
 class Descriptor(NamedTuple):
-    """How a wgmma descriptor finds a 16-bit operand in a stage with the widest swizzle. Offsets count 16 bytes."""
+    """How a wgmma descriptor finds a 16-bit or tf32 operand with the widest swizzle. Offsets count 16 bytes."""
 
     low_word: int  # without the address
     high_word: int
@@ -103,9 +104,11 @@ class TmaLoad:
     @property
     def descriptor(self) -> Descriptor:
         line, tile, words = SWIZZLE_BYTES >> 4, self.tile, self.strides
-        along_k = range(0, tile.depth, 16)
+        along_k = range(0, tile.depth, TILE_BYTES // tile.item_bytes)
         if tile.k_major:
-            steps = tuple(k // self.box_k * tile.all_rows * line + k % self.box_k // 8 for k in along_k)
+            steps = tuple(
+                k // self.box_k * tile.all_rows * line + k % self.box_k * tile.item_bytes // 16 for k in along_k
+            )
             return Descriptor(words.low_word, words.high_word, 64 * line, steps)
         return Descriptor(tile.depth * line << 16, words.high_word, tile.depth * line, tuple(k * line for k in along_k))
 
@@ -197,7 +200,7 @@ class TmaLoad:
                 view = replace(whole, name=view_name(f"{self.side}_strips", 0, term))
                 strips = tensor_map(view, tile.storage, tile.item_bytes, strip, strip, backend)
                 maps.append(strips if self.strip_rows else _with_map(strips, box_rows=last, l2_promotion=256))
-        return maps
+        return [_with_map(argument, rounds_to_tf32=tile.dtype is TF32) for argument in maps]
 
     def region(self, stages: int) -> SharedRegion:
         tile = self.tile
@@ -297,7 +300,7 @@ def converted_tiles(tile: OperandTile, count: int) -> SharedTiles:
     """What a mainloop that dequantises in shared memory rewrites an operand into: K-major, in the MMA's type."""
     dtype, shape = tile.mma_dtype, (count, tile.all_rows, tile.depth)
     swizzle = min(SWIZZLE_BYTES, tile.depth * dtype.storage_bytes)
-    return SharedTiles(f"{tile.side}_converted", dtype.name, shape, dtype.bits, swizzle, "as the MMA reads it")
+    return SharedTiles(f"{tile.side}_converted", tile.mma_storage, shape, dtype.bits, swizzle, "as the MMA reads it")
 
 
 def pipeline_barriers(a: TmaLoad, stages: int, releases: int, multicasts: bool = False) -> tuple[Barriers, Barriers]:

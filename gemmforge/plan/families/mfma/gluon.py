@@ -37,6 +37,8 @@ class MfmaGluon(FragmentPlanner):
         if mma.bits <= 8 and mma.a.kind == "float":
             pattern = r"v_mfma_scale\w*_f8f6f4" if mma.kind == "block_scaled" else r"v_mfma\w*_f8f6f4"
             return MmaInstruction(pattern, k=128, k_width=16, fragment_k=128, takes_scales=True)
+        if mma.bits == 32:  # in full f32, which every CDNA has
+            return MmaInstruction("v_mfma", k=4, k_width=1, fragment_k=16)
         # A lane reads 16 bytes at a time, which on CDNA3 serves two instructions.
         k_width = 8 * VECTOR_BYTES // mma.bits
         return MmaInstruction("v_mfma", k_width * (4 if _is_cdna4(target) else 2), k_width, 4 * k_width)

@@ -8,4 +8,4 @@ RATES = Rates(flops=2500)
 
 def mma_pattern(mma: MmaChoice) -> str:
     """Hopper, where these kernels run as proxies, multiplies fp8 as f16."""
-    return "HMMA" if mma.bits == 16 else "IMMA" if mma.a.kind == "int" else "[HQ]MMA"
+    return "HMMA" if mma.bits >= 16 else "IMMA" if mma.a.kind == "int" else "[HQ]MMA"

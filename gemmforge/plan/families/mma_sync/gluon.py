@@ -43,6 +43,8 @@ class MmaSyncGluon(FragmentPlanner):
     def instruction(self, mma: MmaChoice, target: Target) -> MmaInstruction:
         if mma.bits == 8:
             return MmaInstruction(mma_pattern(mma), k=32, k_width=4, fragment_k=32)
+        if mma.bits == 32:
+            return MmaInstruction(r"HMMA\S*\.TF32", k=8, k_width=1, fragment_k=8)
         # A lane takes twice as many elements of a quantised operand, so that its loads stay whole words.
         k_width = 4 if mma.converted else 2
         return MmaInstruction(mma_pattern(mma), k=16, k_width=k_width, fragment_k=8 * k_width)

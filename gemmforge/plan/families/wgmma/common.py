@@ -9,6 +9,7 @@ from typing import ClassVar
 from ....errors import Unsupported
 from ....recipe.model import Recipe
 from ....runtime.integers import round_up
+from ....runtime.shapes import WHOLE
 from ....targets import Target
 from ...epilogue.layout import Axis, Layout
 from ...epilogue.lower import lower
@@ -18,6 +19,7 @@ from ...mainloop import Mainloop, mainloop_of
 from ...mainloop.kinds import PROMOTION_K
 from ...mainloop.tma import TmaLoad
 from ...plan import Plan
+from ...row_scales import in_mainloop
 from ...scheduler import scheduler_rules
 from ...shared_memory import Barriers, SharedRegion, epilogue_regions
 from .dynamic import LEAST_STEP, MOST_STAGES, dynamic_rules
@@ -131,9 +133,13 @@ class WgmmaPlanner(Planner):
         if recipe.gather and recipe.a.dtype.bits == 4:
             problem = f"on {target}, rows of 4-bit codes cannot be gathered"
             raise Unsupported(recipe.position("a"), problem, "Use a 16-bit or 8-bit a.")
-        if recipe.gather and recipe.a.scale and recipe.a.scale.block[0] > 1:
+        if recipe.gather and (scale := in_mainloop(recipe, "a").scale) and scale.block[0] > 1:
             problem = f"on {target}, each gathered row needs scales of its own"
-            raise Unsupported(recipe.position("a"), problem, f"Use block: [1, {recipe.a.scale.block[1]}].")
+            raise Unsupported(
+                recipe.position("a"),
+                problem,
+                f"Use block: [1, {'all' if scale.block[1] == WHOLE else scale.block[1]}].",
+            )
 
     def instruction_n(self, plan: Plan, mainloop: Mainloop) -> int:
         """A wide promoted tile takes two instructions side by side, which halves its second accumulator."""
@@ -258,10 +264,10 @@ class WgmmaPlanner(Planner):
 
     def _check_mainloop(self, plan: Plan, mainloop: Mainloop) -> None:
         depths = {
-            "direct": (64, 128, 256) if mainloop.mma_bits == 16 else (128,),
+            "direct": {8: (128,), 16: (64, 128, 256), 32: (32, 64, 128)}[mainloop.mma_bits],
             "promoted": (PROMOTION_K,),
             "dequantised_in_registers": (64, 128, 256),
-            "dequantised_in_shared": (64, 128),
+            "dequantised_in_shared": (32,) if mainloop.mma_bits == 32 else (64, 128),
         }[mainloop.kind]
         enforce({f"its tile_k must be {' or '.join(map(str, depths))}": plan.tile_k in depths})
         if mainloop.kind == "direct":
@@ -270,7 +276,8 @@ class WgmmaPlanner(Planner):
             {
                 "ping-pong needs operands that the MMA takes as they are": plan.consumers == 1,
                 "only the MMA's first operand can be in registers, so it needs swap_ab": plan.swap_ab
-                or mainloop.kind != "dequantised_in_registers",
+                or not mainloop.b.converted
+                or mainloop.kind == "dequantised_in_shared",
                 "half its width is no whole number of MMAs": self.instruction_n(plan, mainloop) % 16 == 0,
             }
         )

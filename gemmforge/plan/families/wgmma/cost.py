@@ -30,6 +30,7 @@ _L2_BYTES_PER_CYCLE = 50  # into one CTA
 _COPIED_ROW_CYCLES = 1.8  # however short the row
 _REGISTER_STEP_CYCLES = 150  # of a step that dequantises in registers: for its scales, and the wait at its end
 _REWRITTEN_PER_CYCLE = 20  # elements that are dequantised in shared memory
+_INT4_AS_FP8_PER_CYCLE = 64  # codes: four integer instructions make four
 _SHARED_STEP_CYCLES = 250  # for the barriers of such a step
 _PROMOTION_CYCLES = 230  # between one instruction's result and the next one's start, which a second warpgroup can hide
 
@@ -103,6 +104,10 @@ def _mainloop_cycles(recipe: Recipe, plan: Plan, mainloop: Mainloop, params: Wgm
         case "dequantised_in_shared":
             elements = plan.tile_k * sum(tile.all_rows for tile in mainloop.converted)
             return cycles + elements / _REWRITTEN_PER_CYCLE + _SHARED_STEP_CYCLES
+        case "promoted" if mainloop.b.converted:
+            decoding = plan.tile_n * plan.tile_k / _INT4_AS_FP8_PER_CYCLE
+            latency = _PROMOTION_CYCLES * mmas_down(plan)
+            return max(1.02 * cycles, max(cycles, decoding) / (2 if overlaps else 1) + decoding / 2 + latency)
         case "promoted" if overlaps:
             return max(1.02 * cycles, cycles / 2 + 1.5 * _PROMOTION_CYCLES)
         case "promoted":

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from ....dtypes import TF32, U4
 from ....errors import Unsupported
 from ....recipe.model import Operand, Recipe
 from ....runtime.integers import ceil_div
@@ -15,7 +16,7 @@ from ...mainloop.kinds import FP8, PROMOTION_K, choose_mma
 from ...mainloop.operands import access_of
 from ...mainloop.tma import cutedsl_load, pipeline_barriers, producer_warps
 from ...plan import Plan
-from ...scheduler import Scheduler, scheduler_of
+from ...scheduler import WHOLE_STEP, Scheduler, scheduler_of
 from ...shared_memory import Barriers, SharedRegion, barrier_regions, epilogue_load_barriers, lay_out
 from .common import SharedUse, WgmmaParams, WgmmaPlanner, accumulator_registers, mma_pattern, mmas_down, order_barriers
 from .cost import cost_of
@@ -48,13 +49,15 @@ class WgmmaCuteDsl(WgmmaPlanner):
 
     def check_recipe(self, recipe: Recipe, target: Target) -> None:
         super().check_recipe(recipe, target)
-        if choose_mma(recipe, target, "cutedsl").converted and (refusal := _why_not_in_registers(recipe)):
+        dequantised = choose_mma(recipe, target, "cutedsl").kind == "dequantised_in_registers"
+        if dequantised and (refusal := _why_not_in_registers(recipe)):
             key, problem = refusal
             raise Unsupported(recipe.position(key), f"on {target}, cutedsl {problem}", "Use the gluon backend.")
 
     def mainloop_registers(self, plan: Plan, mainloop: Mainloop) -> int:
         promoted = mainloop.kind == "promoted"
         working = self.instruction_n(plan, mainloop) // 2 if promoted else 24 * max(2, mmas_down(plan))
+        working += 16 * (promoted and mainloop.b.converted)
         return accumulator_registers(plan) + scale_loads(plan, mainloop).registers + working
 
     def can_preload(self, plan: Plan, mainloop: Mainloop) -> bool:
@@ -134,7 +137,7 @@ class WgmmaCuteDsl(WgmmaPlanner):
             evict_first=plan.consumers == 1 and not problem.has_batches,
             locates_ahead=problem.reads_offsets and plan.consumers == 1 and mainloop.kind == "direct",
             scales=scale_loads(plan, mainloop),
-            decoder=pair_decoder(mainloop.b) if mainloop.converted else None,
+            decoder=pair_decoder(mainloop.b) if mainloop.kind == "dequantised_in_registers" else None,
             chunk_k=64 if mmas_down(plan) == 1 and not has_four_ctas_per_sm(recipe, plan) else 32,
         )
 
@@ -170,9 +173,11 @@ def _why_not_in_registers(recipe: Recipe) -> tuple[str, str] | None:
     if weights_only and b_k_major:
         return None
     if access_of(recipe, "a").ragged_k:
-        return "problem", "takes only 16-bit operands with a ragged K"
+        return "problem", f"takes only 16-bit operands with a ragged K, or blocks of {WHOLE_STEP} along it"
     if not (b_k_major and (a_k_major or a.dtype.bits == 16)):
-        return "layout", "takes 8-bit operands only with K contiguous"
+        return "layout", f"takes {'tf32' if a.dtype is TF32 else '8-bit'} operands only with K contiguous"
+    if b.dtype is U4:
+        return "b", f"multiplies fp8 by u4 only with `zero: 8`, in blocks of a multiple of {PROMOTION_K} along K"
     problem = f"scales two quantised operands only if both are fp8, in blocks of a multiple of {PROMOTION_K} along K"
     return "b" if _can_be_promoted(a) else "a", problem
 

@@ -12,6 +12,7 @@ from ...epilogue.lower import lower
 from ...mainloop.formats import FORMATS
 from ...mainloop.kinds import PROMOTION_K, choose_mma
 from ...plan import Plan
+from ...row_scales import in_mainloop
 from ...scheduler import problem_of, suited_to_problem
 from .dynamic import LEAST_STEP, is_plain
 
@@ -38,7 +39,9 @@ class TileShapes:
         if self.mma.kind == "dequantised_in_registers":
             offered = self._register_defaults()
         elif self.mma.kind == "dequantised_in_shared":
-            offered = self._shared_defaults()
+            offered = [[self._as_deep_in_32_bits(shape) for shape in shapes] for shapes in self._shared_defaults()]
+        elif self.mma.converted:
+            offered = self._int4_as_fp8_defaults()
         else:
             offered = self._promoted_defaults() if self.mma.kind == "promoted" else self._direct_defaults()
             if self.recipe.b.transform != "none":
@@ -60,7 +63,9 @@ class TileShapes:
                 for k in ((128, 256) if m <= 64 else (64, 128))
             )
         elif self.mma.kind == "dequantised_in_shared":
-            shapes = (replace(shape, tile_k=k) for shape in self._direct_shapes() for k in (64, 128))
+            shapes = (replace(shape, tile_k=k) for shape in self._direct_shapes() for k in (32, 64, 128))
+        elif self.mma.converted:
+            shapes = (self._for_int4_as_fp8(m, n) for m in (16, 32, 64, 96, 128, 160, 192) for n in (64, 128, 256))
         else:
             shapes = map(self._one_swizzle_deep, self._direct_shapes())
         if self.dynamic:
@@ -97,7 +102,7 @@ class TileShapes:
 
     def _promoted_defaults(self) -> list[list[Plan]]:
         # Measured: block scales cost less in the wide tile, and the epilogue's column inputs in the tall one.
-        a, b = self.recipe.a, self.recipe.b
+        a, b = (in_mainloop(self.recipe, side) for side in "ab")
         best = ((128, 256), (256, 128)) if a.scale or b.scale else ((256, 128), (128, 256))
         sizes = (*best, (128, 192), (128, 128)) if self.clusters else ((128, 128), (128, 256))
         large = [self._multicast(self._cooperative(m, n), along_m=m < 256) for m, n in sizes]
@@ -123,6 +128,18 @@ class TileShapes:
             [(16, 64, deep)],
         ]
         return [[self._for_weights(*size) for size in some] for some in sizes]
+
+    def _int4_as_fp8_defaults(self) -> list[list[Plan]]:
+        sizes = [
+            [(192, 128), (160, 128), (128, 128)],
+            [(128, 256), (128, 128)],
+            [(128, 128), (96, 128)],
+            [(64, 128), (64, 64)],
+            [(32, 128), (32, 64)],
+            [(16, 128), (16, 64)],
+            [(16, 64)],
+        ]
+        return [[self._for_int4_as_fp8(*size) for size in some] for some in sizes]
 
     def _shared_defaults(self) -> list[list[Plan]]:
         return [
@@ -153,7 +170,11 @@ class TileShapes:
 
     def _one_swizzle_deep(self, shape: Plan) -> Plan:
         """An 8-bit step takes 128 bytes of K, which is also the run between promotions."""
-        return replace(shape, tile_k=PROMOTION_K) if self.mma.bits == 8 else shape
+        return replace(shape, tile_k=PROMOTION_K) if self.mma.bits == 8 else self._as_deep_in_32_bits(shape)
+
+    def _as_deep_in_32_bits(self, shape: Plan) -> Plan:
+        """In bytes."""
+        return replace(shape, tile_k=shape.tile_k // 2) if self.mma.bits == 32 else shape
 
     def _one_consumer(self, m: int, n: int, k: int = 64) -> Plan:
         return self._plan(m, n, k, warps=4 if m == 64 else 8)
@@ -187,6 +208,11 @@ class TileShapes:
         """For a few rows: the narrowest tile, and as deep as leaves room for four stages."""
         width = self._swapped(m, 64).tile_n
         return self._swapped(m, 64, next((k for k in (256, 128) if (m + width) * k <= 96 * 256), 64))
+
+    def _for_int4_as_fp8(self, m: int, n: int) -> Plan:
+        """A tall tile loads three times as much of `a` as of `b`, so two CTAs share that."""
+        shape = self._swapped(m, n, PROMOTION_K)
+        return self._multicast(replace(shape, split_k=False), along_m=False) if m > 128 else shape
 
     def _for_weights(self, m: int, n: int, k: int) -> Plan:
         """Dequantising in registers needs two warpgroups on an SM: of two small CTAs, or of one wide one.

@@ -41,6 +41,8 @@ class WmmaGluon(FragmentPlanner):
     def instruction(self, mma: MmaChoice, target: Target) -> MmaInstruction:
         if mma.kind == "block_scaled":
             return MmaInstruction("v_wmma_scale", k=128, k_width=16, fragment_k=128, takes_scales=True)
+        if mma.bits == 32:  # in full f32
+            return MmaInstruction("v_wmma", k=4, k_width=2, fragment_k=16)
         k = 32 if mma.bits == 16 else 64 if mma.a.kind == "int" else 128
         return MmaInstruction("v_wmma", k, k_width=8, fragment_k=k)
 
