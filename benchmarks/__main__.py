@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
@@ -32,6 +33,7 @@ from .handwritten import EPILOGUES
 from .layer import LayerTask, recipes_of
 from .limits import excess, judge, section
 from .model_sizes import models
+from .rivals import PEERS, other_recipe
 from .suite import FOLDER, Set, Workload, load_suite
 
 SuiteTask = tuple[Set, Workload, BenchTask]
@@ -112,7 +114,7 @@ def _build(sets: Sequence[Set], out: Path) -> dict[str, list[Built]]:
 def _recipes(one: Set, row: Workload) -> list[str]:
     if one.layers:
         return list(dict.fromkeys(name for names in recipes_of(models()[row.recipe]).values() for name in names))
-    return [row.recipe, *[one.beside] * bool(one.beside)]
+    return [row.recipe, *[one.beside] * bool(one.beside and one.beside not in PEERS)]
 
 
 def _task(one: Set, row: Workload, built: dict[str, list[Built]], out: Path) -> BenchTask | None:
@@ -122,8 +124,8 @@ def _task(one: Set, row: Workload, built: dict[str, list[Built]], out: Path) -> 
     if one.layers:
         return LayerTask(tuple(each for name in names for each in built[name]), row.size, one.name, model=row.recipe)
     flags = (one.each_backend, one.pytorch, one.host, row.uneven)
-    beside = tuple(built.get(one.beside, ()))
-    return BenchTask(tuple(built[row.recipe]), row.size, one.name, *flags, EPILOGUES.get(row.recipe), out, beside)
+    rivals = {one.beside: PEERS.get(one.beside) or partial(other_recipe, built[one.beside])} if one.beside else {}
+    return BenchTask(tuple(built[row.recipe]), row.size, one.name, *flags, EPILOGUES.get(row.recipe), out, rivals)
 
 
 def _repeat_misses(run: Bench, jobs: Sequence[SuiteTask], path: Path, deadline: float) -> None:

@@ -3,6 +3,7 @@
 import functools
 import math
 import random
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,13 +50,19 @@ def projections() -> dict[tuple[int, int], float]:
     return found
 
 
-def draw(seed: int, count: int, product: str = "forward") -> list[Size]:
-    """The number of tokens is log-uniform. `product` is a linear layer's "forward", or one of its two gradients."""
-    generator, weights = random.Random(seed), projections()
+def draw(
+    seed: int, count: int, product: str = "forward", m: Sequence[int] = (1, _MOST_TOKENS), block: int = 1
+) -> list[Size]:
+    """The number of tokens is log-uniform within `m`, and the weight is whole blocks.
+
+    `product` is a linear layer's "forward", or one of its two gradients.
+    """
+    generator = random.Random(seed)
+    weights = {(n, k): share for (n, k), share in projections().items() if n % block == k % block == 0}
     sizes: dict[Size, None] = {}
     while len(sizes) < count:
         [(n, k)] = generator.choices(list(weights), list(weights.values()))
-        tokens = round(math.exp(generator.uniform(0, math.log(_MOST_TOKENS))))
+        tokens = round(math.exp(generator.uniform(*map(math.log, m))))
         size = {"forward": Size(tokens, n, k), "input": Size(tokens, k, n), "weight": Size(n, k, tokens)}[product]
         if size.m * size.n <= _MOST_ELEMENTS:
             sizes[size] = None

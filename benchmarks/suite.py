@@ -38,7 +38,7 @@ class Set:
     name: str
     rows: tuple[Workload, ...]
     limits: tuple[Limit, ...]
-    beside: str = ""  # a recipe that is timed as well
+    beside: str = ""  # a recipe or a peer that is timed as well
     each_backend: bool = False
     pytorch: bool = False
     host: bool = False

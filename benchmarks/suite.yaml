@@ -3,7 +3,7 @@
 # A size is [M, N, K] or [M, N, K, E], where N may list the widths of parts, and K the lengths of terms.
 # A limit bounds one contender's time over another's, at `each` size or as a `geomean`.
 # `at_most` is one workload's own bound for `ours` over `bare`. `quack` names QuACK's equivalent op.
-# `beside` names another recipe, which is timed in the same turns.
+# `beside` names another recipe, or a peer of rivals.py, which is timed in the same turns.
 # `draw` takes sizes from models.yaml by a seed, which the cost model and the tuning table must never be fitted to.
 # Recipes come from the catalogue and from benchmarks/recipes. Sets marked `on_request` run with --set or --all.
 
@@ -159,6 +159,36 @@ W4A16:
     - {recipe: w4a16, at_most: 0.60, sizes: [[64, 28672, 4096]]}
     - {recipe: mxfp4, m: [1, 16], nk: [[28672, 4096]]}
     - {recipe: mxfp4, at_most: 0.60, sizes: [[64, 28672, 4096]]}
+
+Blockwise fp8 at model sizes:
+  on_request: true
+  beside: DeepGEMM
+  limits:
+    - {of: ours, over: DeepGEMM, each: 1.10, geomean: 0.99}
+  workloads:
+    - {recipe: fp8_blockwise, draw: {seed: 1004, count: 24, m: [16, 4096], block: 128}}
+
+Rowwise fp8 at model sizes:
+  on_request: true
+  limits:
+    - {of: ours, over: bare, each: 1.10, geomean: 0.78}
+  workloads:
+    - {recipe: w8a8_fp8, draw: {seed: 1005, count: 30, m: [2, 5000], block: 16}}
+
+W4A16 at model sizes:
+  on_request: true
+  beside: Humming
+  limits:
+    - {of: ours, over: Humming, each: 1.10, geomean: 0.95}
+  workloads:
+    - {recipe: w4a16, draw: {seed: 1006, count: 16, m: [1, 4096], block: 128}}
+
+W4A16 with many rows:
+  on_request: true
+  limits:
+    - {of: ours, over: bare, geomean: 1.10}
+  workloads:
+    - {recipe: w4a16, m: [256, 1024], nk: [[6144, 4096], [4096, 14336], [10240, 8192], [5120, 25600]]}
 
 W4A8:
   on_request: true

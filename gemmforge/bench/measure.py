@@ -1,7 +1,6 @@
 """Measures one row: verifies our kernels, gathers the baselines, and times all in turns. Runs in a worker."""
 
 import inspect
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -40,7 +39,7 @@ class BenchTask:
     uneven: bool = False
     epilogue: Callable[..., Any] | None = None  # handwritten, in place of the one that `pytorch.source` prints
     out: Path = Path("out")
-    beside: tuple[Built, ...] = ()  # another recipe, which takes its turns at the same M, N and K
+    rivals: Mapping[str, Callable[[Problem], "Contender"]] = field(default_factory=dict)  # further contenders
     failures: Mapping[str, str] = field(default_factory=dict)  # contenders that crashed or hung an earlier worker
 
     @property
@@ -87,8 +86,7 @@ def measure(machine: Machine, task: BenchTask, method: Method) -> Iterator[Step 
     backends = dict.fromkeys(built.plan.backend for built in task.kernels)
     for backend in backends if task.each_backend and len(backends) > 1 else ():
         makers[backend] = partial(_ours, problem, [built for built in task.kernels if built.plan.backend == backend])
-    if task.beside:
-        makers[task.beside[0].recipe.name] = partial(_other_recipe, machine, task.beside, task.size)
+    makers |= {name: partial(make, problem) for name, make in task.rivals.items()}
     makers[BARE] = lambda: Contender(lambda _, operands: product.multiply(operands), product.name)
     if task.pytorch:
         makers["eager"] = lambda: Contender(_in_pytorch(task, product, row), "PyTorch, eager")
@@ -99,7 +97,7 @@ def measure(machine: Machine, task: BenchTask, method: Method) -> Iterator[Step 
     for name, make in makers.items():
         if name in row.failures:
             continue
-        yield Step(name, _COMPILE_SECONDS if name == "compile" else _KERNEL_SECONDS)
+        yield Step(name, _COMPILE_SECONDS if name in ("compile", *task.rivals) else _KERNEL_SECONDS)
         try:
             if contender := make():
                 contender.call(*sets[0])
@@ -165,12 +163,6 @@ def fill_inductor_cache(machine: Machine, function: Callable[..., Any], argument
 def _ours(problem: Problem, kernels: Sequence[Built]) -> Contender:
     function, what, sha256 = verified(problem, kernels)
     return Contender(lambda arguments, _: function(**arguments, out=problem.out), what, sha256)
-
-
-def _other_recipe(machine: Machine, kernels: Sequence[Built], size: Size) -> Contender:
-    problem = Problem(machine, kernels[0].recipe, Size(size.m, size.n, size.k, size.e))
-    ours, sets = _ours(problem, kernels), itertools.cycle(problem.sets)
-    return replace(ours, call=lambda *_: ours.call(next(sets), None))
 
 
 def _in_pytorch(task: BenchTask, product: LibraryProduct, row: Row) -> Callable[[Arguments, Operands], object]:

@@ -100,8 +100,8 @@ def product_of(recipe: Recipe) -> LibraryProduct:
             return _scaled_mm(recipe, views)
 
     def dequantised(arguments: Arguments) -> Operands:
-        w = _concatenated([_dequantise(recipe, "b", name, arguments) for name in recipe.tensors("b")], -2)
-        return {"x": _dequantise(recipe, "a", "a", arguments), "w": w, "offsets": arguments.get("offsets")}
+        w = _concatenated([dequantise(recipe, "b", name, arguments) for name in recipe.tensors("b")], -2)
+        return {"x": dequantise(recipe, "a", "a", arguments), "w": w, "offsets": arguments.get("offsets")}
 
     prepare, note = (
         (views, "") if plain and a.dtype.bits >= 16 else (dequantised, ", on operands dequantised beforehand")
@@ -155,7 +155,7 @@ def _scaled_mm(recipe: Recipe, views: Callable[[Arguments], Operands]) -> Librar
     return LibraryProduct(f"torch._scaled_mm, {kind}" + ", fast accumulation" * fast, prepare, multiply)
 
 
-def _dequantise(recipe: Recipe, side: Side, name: str, arguments: Arguments) -> Tensor:
+def dequantise(recipe: Recipe, side: Side, name: str, arguments: Arguments) -> Tensor:
     stored = [arguments[name], arguments.get(f"{name}_scale"), arguments.get(f"{name}_zero")]
     dtype = getattr(torch, recipe.a.dtype.torch_name) if recipe.a.dtype.bits == 16 else torch.bfloat16
 

@@ -1,19 +1,26 @@
+import sys
 import xml.etree.ElementTree as ET
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
 import benchmarks.__main__ as command
-from benchmarks import publish
+from benchmarks import publish, rivals
 from benchmarks.limits import judge
 from benchmarks.suite import FOLDER, load_suite
+from gemmforge.bench.measure import Refused
 from gemmforge.bench.quack import CHECKS
 from gemmforge.bench.results import Figure, Row, load_result
+from gemmforge.oracle import reference_function
 from gemmforge.paths import RECIPES
 from gemmforge.recipe.load import find_recipe_files, load_recipes
 from gemmforge.recipe.model import Size
+from gemmforge.verify import make_arguments
 from tests.support import fake_machine as fake
+from tests.support.prebuilt import recipes
 
 SUITE = {one.name: one for one in load_suite()}
 
@@ -121,6 +128,27 @@ def test_another_recipe_is_timed_beside_ours(small_suite, monkeypatch, tmp_path)
     (measured,) = load_result(tmp_path / "bench/suite.json").rows
     assert (set(measured.figures), measured.failures) == ({"ours", "linear", "bare"}, {})
     assert "8 x 128 x 16+16" in ran.stdout
+
+
+def test_a_peer_is_timed_only_if_it_gives_the_product(monkeypatch):
+    recipe, given = recipes()["fp8_blockwise"], []
+    sets = [make_arguments(recipe, Size(5, 128, 256), "cpu", seed) for seed in range(2)]
+    problem = SimpleNamespace(recipe=recipe, size=Size(5, 128, 256), sets=sets)
+
+    def multiply(a, b, out, compiled_dims, gain):
+        given.append(a)
+        out.copy_(gain * reference_function(recipe)(a[0], b[0], a_scale=a[1], b_scale=b[1]))
+
+    monkeypatch.setattr(rivals, "version", lambda _: "1")
+    monkeypatch.setitem(sys.modules, "deep_gemm", SimpleNamespace(fp8_gemm_nt=partial(multiply, gain=1)))
+    contender = rivals.deep_gemm(problem)
+    contender.call(), contender.call()
+    assert [(a is each["a"], scale.stride()) for (a, scale), each in zip(given[1:], sets, strict=True)] == [
+        (True, (1, 8))
+    ] * 2
+    monkeypatch.setitem(sys.modules, "deep_gemm", SimpleNamespace(fp8_gemm_nt=partial(multiply, gain=1.05)))
+    with pytest.raises(Refused, match="from the product"):
+        rivals.deep_gemm(problem)
 
 
 def test_without_a_gpu_the_suite_builds_its_kernels(small_suite, fake_toolchain, tmp_path):
