@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import jinja2
 
 from ..paths import TEMPLATES
+from ..runtime.shapes import INTEGER_BITS
 from ..runtime.signature import Signature
 
 VENDOR = "_gemmforge"
@@ -58,6 +59,8 @@ def _function(signature: Signature, tensor: str) -> _Wrapper:
     scales = {argument.name for argument in declared if argument.keyword}
     scaled = [side for side, operand in zip("ab", declared, strict=False) if f"{operand.name}_scale" in scales]
     helpers = ["pack_a", "pack_b", *(f"quantize_{operand}" for operand in scaled)]
+    if "b" in scaled and signature.arguments[1].format in INTEGER_BITS:
+        helpers += ["from_gptq", "from_awq", "from_compressed_tensors"]
     return _Wrapper(signature, [*positional, "*", *keywords, f"out: {out} | None = None"], result, helpers)
 
 

@@ -11,11 +11,10 @@ from torch import Tensor
 
 from .integers import ceil_div
 from .quantize import laid_out
-from .shapes import WHOLE
+from .shapes import INTEGER_BITS, WHOLE
 from .signature import Signature
 
 _AWQ_PLACES = (0, 4, 1, 5, 2, 6, 3, 7)  # of each of eight adjacent columns in their word
-_BITS = {"u4": 4, "i8": 8}
 _SHORT = {torch.float16: "f16", torch.bfloat16: "bf16"}
 
 
@@ -81,14 +80,14 @@ class _Reader:
     def __init__(self, signature: Signature, verb: str) -> None:
         self.label, self._weights = f"{signature.name}.{verb}", signature.arguments[1]
         extras = {argument.name: argument for argument in signature.arguments if argument.keyword}
-        if self._weights.format not in _BITS or f"{self._weights.name}_scale" not in extras:
+        if self._weights.format not in INTEGER_BITS or f"{self._weights.name}_scale" not in extras:
             raise TypeError(f"{self.label}: it gives scaled u4 or i8, and this recipe's b is {self._weights.format}")
         self._scale, self._takes_zeros = extras[f"{self._weights.name}_scale"], f"{self._weights.name}_zero" in extras
         if self._scale.matrix[0].over != 1:
             raise TypeError(f"{self.label}: each row of a checkpoint has its own scales, so the block must be [1, K]")
         if self._weights.transform != "none" or self._weights.dims[-1].axis != "k":
             raise TypeError(f"{self.label}: it gives a plain [N, K], so the recipe needs layout nt and no transform")
-        self.bits, self.group = _BITS[self._weights.format], self._scale.matrix[1].over
+        self.bits, self.group = INTEGER_BITS[self._weights.format], self._scale.matrix[1].over
         self.per_word = 32 // self.bits
         self.ones = sum(1 << shift for shift in range(0, 32, self.bits))
 

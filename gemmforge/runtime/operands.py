@@ -34,5 +34,8 @@ def quantize_operand(
     if operand.transform == "none" and operand.dims[-1].axis != "k":
         data, *rest = quantize(matrix.mT, operand, scale, zero, label)
         return (data.mT.contiguous(), *rest, *whole)
+    if name == "a" and signature.leading and scale.row_dim is None:  # its scales are of all rows as one matrix
+        data, *rest = quantize(matrix.flatten(0, -2), operand, scale, zero, label)
+        return (data.unflatten(0, matrix.shape[:-1]), *rest, *whole)
     data, *rest = quantize(matrix, operand, scale, zero, label)
     return (pack_operand(signature, name, data), *rest, *whole)

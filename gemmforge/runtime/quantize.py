@@ -6,7 +6,8 @@ import torch
 from torch.nn.functional import pad
 
 from .bits import can_read
-from .shapes import WHOLE, Argument
+from .integers import ceil_div
+from .shapes import WHOLE, Argument, Dim
 from .swizzle import swizzle
 
 _LARGEST = {"e4m3": 448.0, "e5m2": 57344.0, "e2m1": 6.0, "u4": 15.0, "i8": 127.0}
@@ -25,11 +26,9 @@ def quantize(
     Each block's largest magnitude maps to the format's largest value.
     """
     rows, depth = matrix.shape[-2:]
-    block_rows, block_depth = (
-        max(1, side) if dim.over == WHOLE else dim.over for dim, side in zip(scale.matrix, (rows, depth), strict=True)
-    )
+    (down, block_rows), (across, block_depth) = map(_blocks, scale.matrix, (rows, depth))
     largest = _LARGEST[operand.format]
-    padded = pad(matrix.detach().float(), (0, -depth % block_depth, 0, -rows % block_rows))
+    padded = pad(matrix.detach().float(), (0, across * block_depth - depth, 0, down * block_rows - rows))
     blocks = padded.unflatten(-1, (-1, block_depth)).unflatten(-3, (-1, block_rows))
     lowest = blocks.amin(_BLOCK, keepdim=True).clamp_max(0)
     highest = blocks.amax(_BLOCK, keepdim=True).clamp_min(0)
@@ -79,6 +78,11 @@ def swizzle_scales(scales: torch.Tensor) -> torch.Tensor:
     if scales.dim() != 2 or scales.element_size() != 1:
         raise ValueError(f"swizzle_scales takes a 2-D tensor of 1-byte scales, got {scales.dtype} {list(scales.shape)}")
     return swizzle(scales)
+
+
+def _blocks(dim: Dim, length: int) -> tuple[int, int]:
+    """How many cover that length, and how long each is."""
+    return (1, max(1, length)) if dim.over == WHOLE else (ceil_div(length, dim.over), dim.over)
 
 
 def _round_scale(exact: torch.Tensor, scale: Argument) -> tuple[torch.Tensor, torch.Tensor]:

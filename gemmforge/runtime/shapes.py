@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 # Kernels round a size up to whole tiles in 32 bits.
 LARGEST_EXTENT = 2**31 - 2**13
 WHOLE = LARGEST_EXTENT  # the side of a block that covers its axis, however long that is
+INTEGER_BITS = {"u4": 4, "i8": 8}  # the formats of weights that checkpoints hold
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,16 @@ def test_bytes_depend_on_neither_folder_nor_order(kernels_of, tmp_path):
         assert not any(str(folder).encode() in archive.read(name) for name in archive.namelist())
 
 
+def test_a_wheel_has_the_helpers_for_its_operands(kernels_of, install):
+    b = {"dtype": "u4", "scale": {"dtype": "e4m3", "block": [1, 32], "layout": "swizzled"}, "zero": 8}
+    wheel = install("quantised", kernels_of(recipe(b=b, epilogue="out = acc"), recipe("plain")))
+    words = torch.full((8, 4), 0x7777AAAA, dtype=torch.int32)
+    weight, scale = wheel.scaled.from_compressed_tensors(words, torch.full((8, 1), 0.5))
+    assert wheel.scaled(torch.ones(1, 32).bfloat16(), weight, b_scale=scale).tolist() == [[8] * 8]
+    assert hasattr(wheel.scaled, "from_gptq") and hasattr(wheel.scaled, "from_awq")
+    assert not hasattr(wheel.plain, "from_gptq")
+
+
 def test_tags_metadata_and_record(kernels_of, tmp_path):
     kernels = kernels_of(recipe(doc="Twice.\nRequires-Dist: evil"), targets=("sm_90a", "gfx950"))
     path = write_wheel("my_kernels", "1.0.0-RC1", kernels, tmp_path)

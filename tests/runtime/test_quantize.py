@@ -90,6 +90,15 @@ def test_a_block_may_cover_an_axis(rows):
     assert data[1].tolist() == [-127, 3, 1, 50]
 
 
+@pytest.mark.parametrize("depth", [0, 32])
+@pytest.mark.parametrize("rows", [1, 4, "all"])
+def test_a_function_takes_what_it_quantises_with_leading_dimensions(rows, depth):
+    function = oracle_function(inline(a=scaled("e4m3", "e8m0", rows, "all"), b="e4m3"))
+    x, b = torch.randint(-8, 9, (2, 3, depth)).float(), torch.ones(16, depth).to(torch.float8_e4m3fn)
+    a, scale = function.quantize_a(x)
+    assert torch.equal(function(a, b, a_scale=scale), x.sum(-1, keepdim=True).expand(2, 3, 16))
+
+
 def test_symmetric_codes_reach_from_minus_8_to_7():
     weights = torch.zeros(2, 32)
     weights[:, :4] = torch.tensor([[-16, 14, 2, -3.2], [-1, 21, 3, 0]])
