@@ -66,7 +66,7 @@ def test_the_largest_groups_are_served(target):
 
 
 @pytest.mark.parametrize("target", MAINLOOPS)
-@pytest.mark.parametrize("name", ["gated_w8a16", "tf32_tn", "ragged_k_mxfp8", "swizzled_mxfp8"])
+@pytest.mark.parametrize("name", ["gated_w8a16", "gated_w4a8", "tf32_tn", "ragged_k_mxfp8", "swizzled_mxfp8"])
 def test_each_mainloop_takes_row_scales_tf32_and_every_layout_of_scales(target, name):
     recipe = operand_recipes()[name]
     assert_simulates(recipe, fallback_chains(recipe, TARGETS[target], "gluon")[NARROW][0])

@@ -55,7 +55,7 @@ PROXIES = [
         "moe_weight_grad bmm indexed i8_nn f16_sums w4a16 mxfp8 mxfp4 routed_w4a16 batched_nvfp4 tiled_inter "
         "tiled_ldmatrix gated_tiled batched_tiled u4_f32_scales fp8_weights tf32_tn gated_w8a16 ragged_k_mxfp8",
     ),
-    *_in_turn(("sm_89", "sm_120a"), "w8a8_fp8 fp8_tn fp8_fast mxfp8 fp8_blockwise routed_blockwise tiled_intra"),
+    *_in_turn(("sm_89", "sm_120a"), "w8a8_fp8 fp8_tn fp8_fast mxfp8 fp8_blockwise routed_blockwise tiled_intra w4a8"),
     *_in_turn(("sm_120a", "sm_80"), " ".join(f"random_{seed}" for seed in range(8))),
 ]
 

@@ -38,7 +38,7 @@ class MmaTypes:
     mx: bool = False  # e8m0 scales for runs of 32
     mixed_mx: bool = False  # those for fp8 by e2m1 too
     nvfp4: bool = False  # e4m3 scales for runs of 16
-    int4_as_fp8: bool = False  # symmetric u4 weights become e4m3 in registers, beside an fp8 `a`
+    int4_as_fp8: bool = False  # beside an fp8 `a`, symmetric u4 weights become e4m3 in registers, and are promoted
     mn_major_bits: tuple[int, ...] = (8, 16, 32)  # operands of other sizes have to be K-major
     pretiled: tuple[Transform, ...] = ()  # the orders that reach it unconverted
 
@@ -48,13 +48,13 @@ class MmaTypes:
         return in_order and (k_major or operand.dtype.bits in self.mn_major_bits)
 
 
-_MMA_SYNC = MmaTypes("dequantised_in_registers", 32, fp8_needs_promotion=True)
+_MMA_SYNC = MmaTypes("dequantised_in_registers", 32, fp8_needs_promotion=True, int4_as_fp8=True)
 _WGMMA = MmaTypes(
     "dequantised_in_shared", PROMOTION_K, fp8_needs_promotion=True, f16_accumulator=True, mn_major_bits=(16,)
 )
 _TCGEN05 = MmaTypes("dequantised_in_shared", 32, mx=True, nvfp4=True, mn_major_bits=(8, 16))
 MMA_TYPES: dict[tuple[Family, Backend], MmaTypes] = {
-    ("mma_sync", "cutedsl"): _MMA_SYNC,
+    ("mma_sync", "cutedsl"): replace(_MMA_SYNC, int4_as_fp8=False),
     ("mma_sync", "gluon"): replace(_MMA_SYNC, f16_accumulator=True, pretiled=("inter_warp", "intra_warp", "ldmatrix")),
     ("wgmma", "cutedsl"): replace(
         _WGMMA, dequantised="dequantised_in_registers", pretiled=("inter_warp", "intra_warp"), int4_as_fp8=True
@@ -62,8 +62,8 @@ MMA_TYPES: dict[tuple[Family, Backend], MmaTypes] = {
     ("wgmma", "gluon"): _WGMMA,
     ("tcgen05", "cutedsl"): _TCGEN05,
     ("tcgen05", "gluon"): _TCGEN05,
-    ("mfma", "gluon"): MmaTypes("dequantised_in_registers", 128, mx=True, mixed_mx=True),
-    ("wmma", "gluon"): MmaTypes("dequantised_in_registers", 128, mx=True, mixed_mx=True, nvfp4=True),
+    ("mfma", "gluon"): MmaTypes("dequantised_in_registers", 128, mx=True, mixed_mx=True, int4_as_fp8=True),
+    ("wmma", "gluon"): MmaTypes("dequantised_in_registers", 128, mx=True, mixed_mx=True, nvfp4=True, int4_as_fp8=True),
 }
 
 
@@ -105,8 +105,8 @@ def choose_mma(recipe: Recipe, target: Target, backend: Backend) -> MmaChoice:
         if target.fp8 and fp8 and run % types.fp8_k == 0:
             return MmaChoice("promoted", a, b, math.gcd(run, PROMOTION_K))
         symmetric = b is U4 and recipe.b.zero_point == 8 and recipe.a.transform == "none"
-        if types.int4_as_fp8 and a in FP8 and symmetric and run % types.fp8_k == 0:
-            return MmaChoice("promoted", a, E4M3, PROMOTION_K, converted=("b",))
+        if target.fp8 and types.int4_as_fp8 and a in FP8 and symmetric and run % types.fp8_k == 0:
+            return MmaChoice("promoted", a, E4M3, math.gcd(run, PROMOTION_K), converted=("b",))
     wide = a if a in (F16, I8, TF32) else BF16
     converted = tuple(side for side, operand in sides.items() if side in unreadable or operand.dtype is not wide)
     return MmaChoice(types.dequantised, wide, wide, run, converted)
