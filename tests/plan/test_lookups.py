@@ -1,5 +1,7 @@
 """How table lookups and random numbers share their work among a thread's columns."""
 
+import itertools
+
 import pytest
 
 from gemmforge.plan.candidates import fallback_chains, kernel_spec
@@ -27,6 +29,22 @@ def test_only_a_column_modulo_a_power_of_two_is_periodic(index, period):
     recipe = inline(f"out = acc + table[{index}]", inputs={"table": tensor("f32", "any", "any")})
     (lanes,) = specs(recipe)[0].schedule.direct_reads.values()
     assert lanes.period == period
+
+
+@pytest.mark.parametrize("name", ["within_head", "within_96", "within_4", "rope", "qkv_norm_64"])
+def test_a_periodic_lookup_has_constant_offsets_in_every_thread_and_subtile(name):
+    lookups = [
+        (lanes.period, spec.schedule.layouts[read.domain].cols)
+        for spec in specs(recipes()[name])
+        for read, lanes in spec.schedule.direct_reads.items()
+        if lanes.period
+    ]
+    assert lookups or name == "within_96"
+    for period, cols in lookups:
+        for subtile, thread, offset in itertools.product(range(8), range(256), cols.offsets):
+            first = subtile * cols.length + sum(stride for bit, stride in cols.strides if thread >> bit & 1)
+            assert (first + offset) % period == first % period + offset % period
+    assert all(cols.offsets[0] == 0 for _, cols in lookups)
 
 
 def test_a_decode_tile_loads_all_that_it_can_before_its_mainloop():

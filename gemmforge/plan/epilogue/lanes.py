@@ -1,9 +1,11 @@
 """Lane analysis: what the adjacent columns that one thread holds read from an input, and so how to load it."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ...epilogue.ir import in_order
+from .layout import Axis
 from .values import STRUCTURAL, Value
 
 _WIDEST_BYTES = 16
@@ -44,14 +46,18 @@ def classify(read: Value, run: int) -> Lanes:
     return Lanes("contiguous" if follows_columns else "gather")
 
 
-def period_of(read: Value, columns: int) -> int:
-    """As in `Lanes`. A subtile starts at a multiple of its `columns`, so each wraps around at the same places."""
+def period_of(read: Value, cols: Axis) -> int:
+    """As in `Lanes`, if a thread's columns lie at the same distances modulo the period in every thread and subtile."""
     *outer, last = read.args
     if last.op != "mask" or last.args[0].op != "position" or last.args[0].detail != 1:
         return 0
     period = _divisor(last) or 0
-    aligned = period > 1 and 0 in (period % columns, columns % period)
-    return period if aligned and not any(index.varies[1] for index in outer) else 0
+    if period < 2 or any(index.varies[1] for index in outer):
+        return 0
+    # A subtile starts at a multiple of its length, and no sum of a start, a thread's place and an offset may wrap.
+    start = period - math.gcd(period, cols.length)
+    place = sum(stride % period for _, stride in cols.strides)
+    return period if start + place + max(offset % period for offset in cols.offsets) < period else 0
 
 
 def _lines(index: tuple[Value, ...], width: int) -> list[_Affine | None]:

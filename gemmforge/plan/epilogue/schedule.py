@@ -177,7 +177,7 @@ class Schedule:
         fine = read.domain is not None and read.domain.cols <= 4
         lanes = classify(read, self.layouts[read.domain].cols.run if read.domain and fine else 1)
         if read.domain and lanes.kind != "uniform":
-            return replace(lanes, period=period_of(read, self.layouts[read.domain].cols.length))
+            return replace(lanes, period=period_of(read, self.layouts[read.domain].cols))
         return lanes
 
     def _store_width(self, store: OutputStore) -> int:
