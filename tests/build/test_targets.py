@@ -153,6 +153,14 @@ def test_what_the_planner_accepts_builds(tmp_path, target, epilogue, outputs):
     assert isinstance(built, Built), str(built)
 
 
+def test_cutedsl_keeps_the_stride_of_a_row_that_is_always_0(tmp_path):
+    recipe = inline("out = acc + table[0, col(acc)]", inputs={"table": tensor("f32", "any", "any")})
+    [built] = fill(
+        [FallbackChain(recipe, fallback_chains(recipe, TARGETS["sm_90a"], "cutedsl")[-1])], Options(tmp_path)
+    )
+    assert isinstance(built, Built), str(built)
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GEMMFORGE_TEST_WIDE_SEEDS", "3"))))
 def test_many_and_wide_outputs_build(tmp_path, seed):
     """Each seed takes another target and backend, and a binary of theirs."""

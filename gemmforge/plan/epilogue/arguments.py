@@ -9,6 +9,8 @@ from ..arguments import KernelArgument, given, index_list, number, pointer_view,
 from .schedule import Schedule, StagedTile
 from .values import TensorChunk
 
+_OPAQUE = ("position", "batch", "read", "element", "step")
+
 
 class EpilogueArguments:
     """Their names cannot collide, whatever the user's are."""
@@ -49,6 +51,10 @@ class EpilogueArguments:
             item = tensor.dtype.storage_bytes
             align = item * max(run for other, run in widths if other == tensor)
             self.pointers[tensor] = pointer_view(self._view(tensor, align), tensor.storage, item, tensor.rank)
+        # A compiler may find that a computed row is 0, and then has no use for its stride.
+        reads = [value for value in schedule.program.all_values if value.op == "read"]
+        computed = (read.detail for read in reads if any(row.op not in _OPAQUE for row in read.args[:-1]))
+        self.computed_rows = [self.pointers[tensor] for tensor in dict.fromkeys(computed)]
         for value in dict.fromkeys(schedule.program.all_values):
             if value.op == "number":
                 self.numbers[value.detail] = number(
