@@ -24,6 +24,10 @@ class Dtype:
     def __str__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Dtypes are compared by identity, in worker processes too."""
+        return _named, (self.name,)
+
 
 _BF16_MAX = (2 - 2**-7) * 2.0**127
 _F32_MAX = (2 - 2**-23) * 2.0**127
@@ -47,6 +51,10 @@ BOOL = Dtype("bool", 8, "bool", "bool", 0, 1)
 
 DTYPES = {dtype.name: dtype for dtype in (BF16, F16, F32, E4M3, E5M2, E2M1, E8M0, I8, U8, U4, I32, I64, BOOL)}
 OPERAND_DTYPES = {**DTYPES, TF32.name: TF32}
+
+
+def _named(name: str) -> Dtype:
+    return OPERAND_DTYPES[name]
 
 
 def find_dtype(spelling: str, among: Mapping[str, Dtype] = DTYPES) -> Dtype | None:

@@ -28,7 +28,7 @@ from gemmforge.verify import check_call, make_arguments, poison
 from tests.support.code_objects import kernel_of
 from tests.support.fake_driver import FakeGpu
 from tests.support.families import NARROW, plans_of, recipe_named
-from tests.support.inline import group, inline, tensor
+from tests.support.inline import group, inline, scaled, tensor
 
 pytestmark = pytest.mark.skipif(not toolchain.compiler_version("gluon"), reason="needs triton")
 
@@ -150,6 +150,12 @@ def test_a_binary_records_the_driver_that_it_needs(compiled, target, driver):
 def test_what_the_planner_accepts_builds(tmp_path, target, epilogue, outputs):
     recipe = inline(epilogue, inputs={"x": tensor("bf16", "m", "n")}, outputs=outputs)
     [built] = fill([FallbackChain(recipe, fallback_chains(recipe, TARGETS[target], "gluon")[0])], Options(tmp_path))
+    assert isinstance(built, Built), str(built)
+
+
+def test_wide_copies_start_at_an_experts_blocks_of_k(tmp_path):
+    recipe = inline(b=scaled("e2m1", "e8m0", 1, 128), layout="nt", problem="ragged_k")
+    [built] = fill([FallbackChain(recipe, fallback_chains(recipe, TARGETS["sm_89"], "gluon")[-1])], Options(tmp_path))
     assert isinstance(built, Built), str(built)
 
 

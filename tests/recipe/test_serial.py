@@ -1,4 +1,5 @@
 import json
+import pickle
 import subprocess
 import sys
 from dataclasses import fields
@@ -36,6 +37,11 @@ def test_every_form_of_operand_and_output_comes_back():
     for recipe in operand_recipes().values():
         again = from_json(json.loads(json.dumps(to_json(recipe))))
         assert (again.a, again.b, again.outputs) == (recipe.a, recipe.b, recipe.outputs)
+
+
+def test_a_worker_gets_the_same_dtypes():
+    recipe = operand_recipes()["tf32_tn"]
+    assert pickle.loads(pickle.dumps(recipe)).a.dtype is recipe.a.dtype
 
 
 def test_no_folder_is_stored(tmp_path):
