@@ -62,3 +62,8 @@ def test_philox_runs_once_for_the_columns_that_share_a_counter():
     schedule = specs(recipes()["dropout_residual"])[0].schedule
     registers = {value.op: schedule.registers(value) for value in schedule.program.values}
     assert 2 * registers["philox_words"] == registers["unit_interval"]
+
+
+@pytest.mark.parametrize(("name", "offered"), [("qkv_128", True), ("qkv_64", False), ("dropout_residual", False)])
+def test_swapped_ping_pong_is_no_default_where_it_doubles_the_epilogue(name, offered):
+    assert any(spec.plan.swap_ab and spec.plan.consumers > 1 for spec in specs(recipes()[name])) == offered

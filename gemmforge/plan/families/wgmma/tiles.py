@@ -93,12 +93,22 @@ class TileShapes:
         return [
             wide,
             [self._multicast(self._pingpong(*size)) for size in pingpong],
-            [self._swapped_pingpong(m, 128) for m in (192, 176, 160) if not self.program.ragged],
+            [self._swapped_pingpong(m, 128) for m in (192, 176, 160) if self._suits_swapped_pingpong],
             square,
             [self._multicast(self._one_consumer(64, n)) for n in (128, 256)],
             [self._split_k(64, 64, 128), self._for_decoding(64), self._swapped(64, 64)],
             decode,
         ]
+
+    @property
+    def _suits_swapped_pingpong(self) -> bool:
+        """Swapped, a thread has no adjacent columns to share a Philox counter, and warps take turns at 16 columns.
+
+        Splits across warps were measured to double the time, and the cost model sees too little of either.
+        """
+        values = self.program.values
+        across_warps = any(value.op == "member" and value.detail[1] in (16, 32) for value in values)
+        return not (self.program.ragged or across_warps or any(value.op == "philox_words" for value in values))
 
     def _promoted_defaults(self) -> list[list[Plan]]:
         # Measured: block scales cost less in the wide tile, and the epilogue's column inputs in the tall one.
