@@ -1,15 +1,16 @@
-"""Fit the cost model of Hopper's dynamic tiles to timings, and check it on sizes that the fit leaves out.
+"""Fit the costs of Hopper's dynamic tiles and quantised mainloops, and check them on sizes that the fit leaves out.
 
 `measure` builds the kernels, and on a GPU times every launch that the present rates put near the best. `solve` needs
 no GPU. The sizes come from another seed than the suite's.
 """
 
 import dataclasses
+import functools
 import json
 import random
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ from gemmforge.files import write_atomically
 from gemmforge.paths import RECIPES
 from gemmforge.plan.candidates import candidates, kernel_spec
 from gemmforge.plan.families.wgmma.common import SharedUse
-from gemmforge.plan.families.wgmma.fitted_cost import RATES, RATES_FILE, Rates, fitted_cost
+from gemmforge.plan.families.wgmma.fitted_cost import RATES, RATES_FILE, Rates, fit_of, fitted_cost
 from gemmforge.plan.plan import Plan
 from gemmforge.plan.tables import plan_from_json
 from gemmforge.recipe.load import find_recipe_files, load_recipes
@@ -39,13 +40,18 @@ from .model_sizes import draw
 from .suite import load_suite
 
 _SEED = 1
-# By recipe: which of a linear layer's products its sizes are, and how many.
-_DRAWS = {
-    "linear": ("forward", 330),
-    "matmul_nn_bf16": ("input", 50),
-    "matmul_tn_bf16": ("weight", 50),
-    "residual_sumsq": ("forward", 50),
-    "rmsnorm_swiglu": ("forward", 50),
+# By the name of the rates, and by recipe: how many sizes, and how they are drawn.
+_QUANTISED = {"m": (1, 6000), "block": 128}
+_DRAWS: dict[str, dict[str, tuple[int, dict[str, Any]]]] = {
+    "dynamic": {
+        "linear": (330, {}),
+        "matmul_nn_bf16": (50, {"product": "input"}),
+        "matmul_tn_bf16": (50, {"product": "weight"}),
+        "residual_sumsq": (50, {}),
+        "rmsnorm_swiglu": (50, {}),
+    },
+    "promoted": {"fp8_blockwise": (110, _QUANTISED), "w8a8_fp8": (40, _QUANTISED), "w4a8": (30, _QUANTISED)},
+    "dequantised_in_registers": {"w4a16": (110, _QUANTISED), "mxfp4": (30, _QUANTISED)},
 }
 _MOST_MULTIPLICATIONS = 5 * 10**11  # a larger size takes long to time, and shows nothing new
 _HELD_OUT = 4  # one size in so many
@@ -55,6 +61,9 @@ _FOCUS = 4  # a launch's weight falls with this power of its time over the best
 _DRIFT = 0.8  # the share of a size's mean error that is forgiven: the clock differs between races, and ranks do not
 
 _OUT = click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="out", help="Default: ./out.")
+_RATES = click.option(
+    "--rates", "names", type=click.Choice(list(_DRAWS)), multiple=True, default=list(_DRAWS), help="Default: all."
+)
 
 
 @click.group(help=__doc__)
@@ -62,12 +71,14 @@ def main() -> None:
     pass
 
 
-@main.command(help="Write OUT/fit/timings.json.")
+@main.command(help="Write OUT/fit/RATES.json.")
 @_OUT
+@_RATES
 @click.option("--seconds", default=0.15, help="Of timing, for each size. Default: 0.15.")
 @minutes_option
-def measure(out: Path, seconds: float, minutes: float | None) -> None:
-    plans = [(recipe, plan) for recipe in _recipes().values() for plan in dynamic_plans(recipe)]
+def measure(out: Path, names: Sequence[str], seconds: float, minutes: float | None) -> None:
+    recipes = [_recipes()[recipe] for name in names for recipe in _DRAWS[name]]
+    plans = [(recipe, plan) for recipe in recipes for plan in fitted_plans(recipe)]
     kernels = [each for each in build_plans(plans, Options(out, progress=True)) if isinstance(each, Built)]
     if device.local_target() != DEFAULT_TARGET:
         raise click.ClickException(
@@ -75,43 +86,50 @@ def measure(out: Path, seconds: float, minutes: float | None) -> None:
         )
     from .sweep import Sweep
 
-    sweep, races, deadline, sizes = Sweep(seconds), [], deadline_in(minutes), list(fit_sizes())
+    sweep, deadline = Sweep(seconds), deadline_in(minutes)
+    sizes = [(name, *drawn) for name in names for drawn in fit_sizes(name)]
     random.Random(_SEED).shuffle(sizes)  # so that a run which is cut short still has all kinds
-    for name, size in takewhile(lambda _: time.monotonic() < deadline, sizes):
-        races.append(sweep.race([built for built in kernels if built.recipe.name == name], size))
-    write_atomically(out / "fit" / "timings.json", json.dumps({"sms": sweep.sms, "races": races}).encode())
+    races: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
+    for name, recipe, size in takewhile(lambda _: time.monotonic() < deadline, sizes):
+        races[name].append(sweep.race([built for built in kernels if built.recipe.name == recipe], size))
+    for name, own in races.items():
+        write_atomically(out / "fit" / f"{name}.json", json.dumps({"sms": sweep.sms, "races": own}).encode())
 
 
-@main.command(help="Fit OUT/fit/timings.json, and rewrite the planner's rates.")
+@main.command(help="Fit OUT/fit/RATES.json, and rewrite the planner's rates.")
 @_OUT
-def solve(out: Path) -> None:
-    timings = json.loads((out / "fit" / "timings.json").read_bytes())
-    races = timings["races"]
-    held_out, fitted = (
-        Races(some, timings["sms"]) for some in (races[: len(races) // _HELD_OUT], races[len(races) // _HELD_OUT :])
-    )
-    rates = fit(fitted, RATES)
-    for name, some in (("fitted", fitted), ("held out", held_out)):
-        losses = some.losses(rates)
-        mean, worst = statistics.geometric_mean(losses), max(losses)
-        click.echo(
-            f"{len(losses)} sizes {name}: the choice takes {mean:.3f} of the best time, and {worst:.3f} at worst"
-        )
-    write_atomically(RATES_FILE, json.dumps(encode(rates), indent=2).encode() + b"\n")
+@_RATES
+def solve(out: Path, names: Sequence[str]) -> None:
+    rates = dict(RATES)
+    for name in names:
+        timings = json.loads((out / "fit" / f"{name}.json").read_bytes())
+        races, cut = timings["races"], len(timings["races"]) // _HELD_OUT
+        held_out, fitted = (Races(some, timings["sms"]) for some in (races[:cut], races[cut:]))
+        rates[name] = fit(fitted, rates[name])
+        for which, some in (("fitted", fitted), ("held out", held_out)):
+            losses = some.losses(rates[name])
+            mean, worst = statistics.geometric_mean(losses), max(losses)
+            click.echo(
+                f"{name}, {len(losses)} sizes {which}: "
+                f"the choice takes {mean:.3f} of the best time, and {worst:.3f} at worst"
+            )
+    encoded = {name: encode(each) for name, each in rates.items()}
+    write_atomically(RATES_FILE, json.dumps(encoded, indent=2).encode() + b"\n")
 
 
-def dynamic_plans(recipe: Recipe) -> list[Plan]:
+def fitted_plans(recipe: Recipe) -> list[Plan]:
     plans = candidates(recipe, DEFAULT_TARGET, "cutedsl", Size(4096, 4096, 4096))
-    return sorted((plan for plan in plans if plan.least_width), key=lambda plan: (-plan.consumers, -plan.tile_m))
+    fitted = (plan for plan in plans if fit_of(plan, kernel_spec(recipe, plan).mainloop))
+    return sorted(fitted, key=lambda plan: (-plan.consumers, -plan.tile_m, plan.label))
 
 
-def fit_sizes() -> Iterator[tuple[str, Size]]:
+def fit_sizes(name: str) -> Iterator[tuple[str, Size]]:
     """None of the suite's, although two seeds may draw the same size."""
     reported = {row.size for one in load_suite() for row in one.rows}
-    for offset, (name, (product, count)) in enumerate(_DRAWS.items()):
-        for size in draw(_SEED + offset, count, product):
+    for offset, (recipe, (count, how)) in enumerate(_DRAWS[name].items()):
+        for size in draw(_SEED + offset, count, **how):
             if size not in reported and size.m * size.n * size.k <= _MOST_MULTIPLICATIONS and size.n % 16 == 0:
-                yield name, size
+                yield recipe, size
 
 
 class Races:
@@ -160,13 +178,14 @@ class Races:
 def fit(races: Races, start: Rates) -> Rates:
     from scipy.optimize import least_squares  # which a GPU host need not have
 
-    memory = dataclasses.asdict(start.memory)
-    first = {name: value for name, value in vars(start).items() if name != "memory"} | memory
+    groups = {name: dataclasses.asdict(group) for name in ("memory", "threads") if (group := getattr(start, name))}
+    first = {name: value for name, value in vars(start).items() if isinstance(value, float)}
+    first |= {name: value for group in groups.values() for name, value in group.items()}
 
     def rates_of(values: np.ndarray) -> Rates:
         named = dict(zip(first, map(float, values), strict=True))
-        own = {name: named.pop(name) for name in memory}
-        return decode(Rates, named | {"memory": own})
+        nested = {group: {name: named.pop(name) for name in names} for group, names in groups.items()}
+        return decode(Rates, named | nested)
 
     values = np.array(list(first.values()), float)
     scales = np.maximum(abs(values), 0.01)
@@ -182,10 +201,12 @@ def fit(races: Races, start: Rates) -> Rates:
     return rates_of(np.array([float(f"{value:.4g}") for value in found.x]))
 
 
+@functools.cache
 def _recipes() -> dict[str, Recipe]:
     """Without their tuning tables."""
+    names = {name for draws in _DRAWS.values() for name in draws}
     found = (recipe for file in find_recipe_files([RECIPES]) for recipe in load_recipes(file))
-    return {recipe.name: dataclasses.replace(recipe, tuning_folder=None) for recipe in found if recipe.name in _DRAWS}
+    return {recipe.name: dataclasses.replace(recipe, tuning_folder=None) for recipe in found if recipe.name in names}
 
 
 if __name__ == "__main__":

@@ -7,19 +7,18 @@ from typing import Any
 import torch
 
 from gemmforge.bench.machine import Machine
-from gemmforge.bench.product import product_of
 from gemmforge.bench.timing import Method, race, rotation
 from gemmforge.build.function import function_of
 from gemmforge.build.store import Built
 from gemmforge.plan.scheduler import work_of
 from gemmforge.plan.tables import plan_to_json
 from gemmforge.recipe.model import Size
-from gemmforge.runtime.dispatch import geometries
+from gemmforge.runtime.dispatch import Chip, geometries
 from gemmforge.runtime.function import Function
 from gemmforge.runtime.gpu import open_gpu
 from gemmforge.verify import make_arguments
 
-_NEAR = 1.3  # times the least estimate
+_NEAR = 1.4  # times the least estimate
 _MOST_LAUNCHES, _MOST_OF_A_BINARY = 40, 12
 _MOST_SETS = 40
 _TURN_MICROSECONDS = 300
@@ -40,13 +39,14 @@ class Sweep:
         options = []
         for built, binary in zip(kernels, function.binaries, strict=True):
             grids = sorted(
-                geometries(binary.launch, work, partial(resident, binary)), key=lambda grid: grid.nanoseconds
+                geometries(binary.launch, work, Chip(self.sms, partial(resident, binary))),
+                key=lambda grid: grid.nanoseconds,
             )
             options += [(grid, built, binary) for grid in grids[:_MOST_OF_A_BINARY]]
         options.sort(key=lambda option: option[0].nanoseconds)
         options = [each for each in options if each[0].nanoseconds <= _NEAR * options[0][0].nanoseconds]
 
-        launches, contenders, product = [], {}, product_of(recipe)
+        launches, contenders = [], {}
         for index, (grid, built, binary) in enumerate(options[:_MOST_LAUNCHES]):
             tile = binary.launch.dynamic_tiles.index(grid.tile) if grid.tile else None
             multicast, sides = (grid.cluster_m, grid.cluster_n), grid.tile or built.plan
@@ -55,7 +55,6 @@ class Sweep:
             launches.append({"plan": plan_to_json(built.plan), "tile": tile, "tiling": tiling, "clusters": clusters})
             pinned = function.pinned(binary, grid.splits, tile=tile, multicast=multicast)
             contenders[str(index)] = partial(_call, pinned)
-        contenders["bare"] = lambda arguments: product.multiply(product.prepare(arguments))
 
         first = make_arguments(recipe, size, machine.device)
         set_bytes = max(first["a"].nbytes + first["b"].nbytes, 4 * machine.l2_bytes // _MOST_SETS)
@@ -66,8 +65,8 @@ class Sweep:
         if result.failures:
             raise RuntimeError(f"{recipe.name} at {size}: {result.failures}")
         times = [timing.microseconds for timing in result.timings.values()]
-        timed = [launch | {"microseconds": round(time, 3)} for launch, time in zip(launches, times, strict=False)]
-        return {"recipe": recipe.name, "size": [size.m, size.n, size.k], "bare": times[-1], "launches": timed}
+        timed = [launch | {"microseconds": round(time, 3)} for launch, time in zip(launches, times, strict=True)]
+        return {"recipe": recipe.name, "size": [size.m, size.n, size.k], "launches": timed}
 
 
 def _call(function: Function, arguments: dict[str, Any]) -> None:

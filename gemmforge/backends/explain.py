@@ -80,7 +80,10 @@ def _load(spec: KernelSpec[FamilyParams], read: Value) -> str:
         "contiguous": f"contiguous, {lanes.width} at a time ({lanes.width * read.detail.dtype.storage_bytes} bytes)",
         "gather": "gather",
     }[lanes.kind]
-    return f"{label}: {how}{', one subtile ahead' * (read in schedule.preloads)}"
+    when = ", one subtile ahead" * (read in schedule.early.preloads) + ", once for the tile" * (
+        read in schedule.early.lookups
+    )
+    return f"{label}: {how}{when}"
 
 
 def _reduction(spec: KernelSpec[FamilyParams], value: Value) -> str:

@@ -63,19 +63,25 @@ def _picked(index: str, choices: Sequence[str]) -> str:
 def preload(spec: KernelSpec[FamilyParams], reserved: Set[str]) -> Body:
     """Issues the loads that go ahead of their subtile. They stay unconverted, so that nothing waits for them yet."""
     printer = EpiloguePrinter(spec, reserved)
-    reads = spec.schedule.preloads
-    indices = set(in_order(index for read in reads for index in read.args))
-    for read in (read for read in reads if read in indices):
-        printer.hold(read)
+    reads = spec.schedule.early.preloads
     printer.define([index for read in reads for index in read.args])
-    return Body(printer.lines, [printer.given.get(read) or printer.load(read) for read in reads])
+    return Body(printer.lines, [printer.load(read) for read in reads])
+
+
+def look_up(spec: KernelSpec[FamilyParams], reserved: Set[str]) -> Body:
+    """Issues the loads that serve a whole tile, from the first subtile's preloads."""
+    printer, reads = EpiloguePrinter(spec, reserved), spec.schedule.early.lookups
+    printer.unpack("preloaded", spec.schedule.early.preloads)
+    for read in reads:
+        printer.hold(read)
+    return Body(printer.lines, [printer.given[read] for read in reads])
 
 
 def epilogue(spec: KernelSpec[FamilyParams], reserved: Set[str], segment: int) -> Body:
     """Computes one subtile and does its direct stores. Returns the values that are stored through shared memory."""
     schedule = spec.schedule
     printer = EpiloguePrinter(spec, reserved)
-    printer.unpack("preloaded", schedule.preloads)
+    printer.unpack("preloaded", [*schedule.early.preloads, *schedule.early.lookups])
     printer.unpack("staged", list(schedule.staged_reads))
     stores = [store for store in schedule.program.stores if store.segment == segment]
     direct = [store for store in stores if store in schedule.direct_stores]
@@ -144,10 +150,17 @@ class EpiloguePrinter:
         lanes = self.schedule.direct_reads[read]
         verb = "load_once" if lanes.kind == "uniform" and lanes.width > 1 else "load"
         view = f"arguments.{self.arguments.pointers[read.detail].name}"
-        arguments = f'{view}, {self._tuple(read.args)}, "{read.detail.storage}", {lanes.width}'
+        source = f'{view}, {self._tuple(read.args)}, "{read.detail.storage}"'
+        if read in self.schedule.early.spread:
+            return f"load_spread({source}, {self._spreading(read)})"
         if read.domain and lanes.period:
-            return f"load_periodic({arguments}, {layout_name(read.domain)}, {lanes.period})"
-        return f"{verb}({arguments})"
+            return f"load_periodic({source}, {lanes.width}, {layout_name(read.domain)}, {lanes.period})"
+        return f"{verb}({source}, {lanes.width})"
+
+    def _spreading(self, read: Value) -> str:
+        assert read.domain
+        lanes = self.schedule.direct_reads[read]
+        return f"{lanes.width}, {layout_name(read.domain)}, {int(read.varies[1])}, {lanes.period}"
 
     def store(self, store: OutputStore, width: int) -> None:
         view = f"arguments.{self.arguments.pointers[store.tensor].name}"
@@ -178,10 +191,13 @@ class EpiloguePrinter:
             case "batch":
                 return f"work.{value.detail}_batch" if value.detail else "work.batch"
             case "read":
-                return f'upcast({self.given.get(value) or self.load(value)}, "{value.detail.storage}")'
+                stored = self.given.get(value) or self.load(value)
+                if value in self.schedule.early.spread:
+                    stored = f"from_lanes({stored}, {self._spreading(value)})"
+                return f'upcast({stored}, "{value.detail.storage}")'
             case "rounded":
                 return f'rounded({self.text[value.args[0]]}, "{value.detail}")'
-            case "position" | "in_bounds" | "reduce" | "broadcast" | "member" | "join":
+            case "position" | "in_bounds" | "reduce" | "broadcast" | "member" | "join" | "random_words":
                 return self._structural(value)
         operands = self._operands(value)
         if infix(value.op):
@@ -199,6 +215,8 @@ class EpiloguePrinter:
         source = next((arg.domain for arg in value.args if arg.domain), None) or value.domain.scaled(1, len(value.args))
         x, domains = self.text[value.args[0]], f"{layout_name(source)}, {result}"
         match value.op:
+            case "random_words":
+                return f"random_words({', '.join(self.text[arg] for arg in value.args)}, {domains})"
             case "reduce":
                 return f'reduce({x}, "{value.detail[1]}", {domains}, {value.detail[0]})'
             case "broadcast":

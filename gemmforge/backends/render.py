@@ -62,6 +62,7 @@ def render(recipe: Recipe, plan: Plan) -> Source:
             summary=summary(spec, _WIDTH - len("# ")),
             finish_jobs=[(job, job_body(spec, reserved, job)) for job in spec.schedule.program.finish.jobs],
             preload=printer.preload(spec, reserved),
+            look_up=printer.look_up(spec, reserved),
             epilogues=[printer.epilogue(spec, reserved, segment.number) for segment in spec.schedule.segments],
         )
     )

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from ..epilogue.ir import Group, Reduce, in_order
 from ..errors import Unsupported
 from ..recipe.model import Recipe, Size
-from ..runtime.dispatch import geometry
+from ..runtime.dispatch import Chip, geometry
 from ..targets import Backend, Target
 from .epilogue.lower import lower
 from .epilogue.runs import PLAIN
@@ -74,7 +74,7 @@ def estimated_nanoseconds(recipe: Recipe, plan: Plan, size: Size) -> float:
         # Clusters of more than two leave some SMs idle, since a cluster cannot span two GPCs.
         return ctas_per_sm * (target.sms if cluster <= 2 else target.sms * 10 // 11) // cluster
 
-    return geometry(launch, work_of(recipe, size), resident).nanoseconds
+    return geometry(launch, work_of(recipe, size), Chip(target.sms, resident)).nanoseconds
 
 
 def admit(recipe: Recipe, plan: Plan) -> None:

@@ -13,8 +13,9 @@ from ..targets import Target
 from .arguments import KernelArgument, chosen
 from .epilogue.arguments import EpilogueArguments
 from .epilogue.layout import Layout, NoLayoutError
+from .epilogue.preloads import PRELOADING, Preloading
 from .epilogue.program import TileProgram
-from .epilogue.schedule import PRELOADING, Preloading, Schedule
+from .epilogue.schedule import Schedule
 from .epilogue.values import TensorChunk
 from .mainloop import Mainloop
 from .plan import Plan

@@ -4,9 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
-from .dispatch import UNPINNED, Geometry, Pins, Work, geometries
+from .dispatch import UNPINNED, Chip, Geometry, Pins, Work, geometries
 from .launch import Launch
+
+if TYPE_CHECKING:
+    from .device import Device
 
 EVIDENCE = ("compiled", "simulated", "proxy", "hardware")  # weakest first
 _EVERY = (0, 2**63 - 1)
@@ -55,11 +59,9 @@ class Choice:
     geometry: Geometry
 
 
-def choose(
-    binaries: Sequence[Binary], work: Work, model: str, resident: Callable[[Binary, int], int], pins: Pins = UNPINNED
-) -> Choice:
+def choose(binaries: Sequence[Binary], work: Work, device: "Device", pins: Pins = UNPINNED) -> Choice:
     """The binary that was tuned for this size, or else the fastest by estimate of those with the best evidence."""
-    boxes = [(box, binary) for binary in binaries for box in binary.tuned if box.holds(model, work)]
+    boxes = [(box, binary) for binary in binaries for box in binary.tuned if box.holds(device.model, work)]
     if boxes:
         box, winner = min(boxes, key=lambda pair: (pair[0].rank, pair[0].volume))
         rivals, pins = [winner], replace(pins, splits=pins.splits or box.splits)
@@ -69,7 +71,9 @@ def choose(
     choices: list[Choice] = []
     for binary in rivals:
         to_beat = choices[-1].geometry.nanoseconds if choices else math.inf
-        grids = geometries(binary.launch, work, cache(partial(resident, binary)), pins, to_beat)
+        grids = geometries(
+            binary.launch, work, Chip(device.sms, cache(partial(device.resident, binary))), pins, to_beat
+        )
         choices += [Choice(binary, grid) for grid in grids]
     return choices[-1]
 

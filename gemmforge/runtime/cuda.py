@@ -117,7 +117,7 @@ class CudaDevice(DriverDevice):
         if cluster == 1:  # also on chips that have no clusters
             arguments = (byref(count), kernel, launch.threads, c_size_t(launch.shared_bytes))
             self.call("cuOccupancyMaxActiveBlocksPerMultiprocessor", *arguments, about=binary.label)
-            return count.value * self.properties.multi_processor_count
+            return count.value * self.sms
         config = _config(launch, cluster, {_CLUSTER_DIMENSION: (cluster, 1, 1)})
         status = self.library.cuOccupancyMaxActiveClusters(byref(count), kernel, byref(config))
         if status not in (0, _INVALID_CLUSTER_SIZE):

@@ -109,6 +109,9 @@ class Device(Protocol):
     def target(self) -> str:
         """Such as "sm_90a". Only binaries of this target are offered."""
 
+    @property
+    def sms(self) -> int: ...
+
     def refusal(self, binary: Binary) -> str:
         """Why the driver cannot load a binary of its target. Empty if it can."""
 

@@ -3,16 +3,20 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .estimate import Tiling, Work, estimate, least_nanoseconds
 from .integers import ceil_div
 from .launch import Cost, DynamicTile, Launch
 
-__all__ = ["MULTICASTS", "UNPINNED", "Geometry", "Pins", "Work", "geometries", "geometry"]
+__all__ = ["MULTICASTS", "UNPINNED", "Chip", "Geometry", "Pins", "Work", "geometries", "geometry"]
 
 MULTICASTS = ((1, 1), (2, 1), (1, 2), (4, 1), (1, 4), (2, 2))  # the clusters of a dynamic tile, along M and N
 
-Resident = Callable[[int], int]  # the device's occupancy, in clusters of that many CTAs
+
+class Chip(NamedTuple):
+    sms: int
+    resident: Callable[[int], int]  # a binary's occupancy, in clusters of that many CTAs
 
 
 @dataclass(frozen=True)
@@ -50,21 +54,23 @@ class Geometry:
         return max(1, round(self.tile.group_m / self.cluster_m)) if self.tile else 1
 
 
-def geometry(launch: Launch, work: Work, resident: Resident, pins: Pins = UNPINNED) -> Geometry:
+def geometry(launch: Launch, work: Work, chip: Chip, pins: Pins = UNPINNED) -> Geometry:
     """The fastest."""
-    return min(geometries(launch, work, resident, pins), key=lambda grid: grid.nanoseconds)
+    return min(geometries(launch, work, chip, pins), key=lambda grid: grid.nanoseconds)
 
 
 def geometries(
-    launch: Launch, work: Work, resident: Resident, pins: Pins = UNPINNED, to_beat: float | None = None
+    launch: Launch, work: Work, chip: Chip, pins: Pins = UNPINNED, to_beat: float | None = None
 ) -> Iterator[Geometry]:
     """With `to_beat`, each is faster than that, and than the one before."""
-    sms = resident(1) // launch.cost.ctas_per_sm if launch.cost.rates else 0
-    tiles = _tiles(launch, pins)
-    for cluster_m, cluster_n, splits in _clusters(launch, work, resident, pins):
+    tiles, fitted = _tiles(launch, pins), launch.cost.rates is not None
+    for cluster_m, cluster_n, splits in _clusters(launch, work, chip, pins):
         cluster, covered = cluster_m * cluster_n * splits, None
-        # One CTA on an SM leaves room for the next kernel's.
-        room = max(1, min(resident(cluster), sms // cluster) if sms else resident(cluster))
+        room = chip.resident(cluster)
+        # With one CTA, an SM has room for the next kernel's.
+        room = max(1, min(room, chip.sms // cluster) if launch.dynamic_tiles else room)
+        # Equal waves keep DRAM busy to the end. But they would load SMs unequally, if those hold several CTAs.
+        equal_waves = fitted and room * cluster <= chip.sms and work.problem != "ragged_m"
         for tile, tile_m, tile_n, cost in tiles:
             tiling = Tiling(tile_m, tile_n, launch.tile[2], cluster_m, cluster_n, splits, cost)
             count = tiling.count(work)
@@ -73,10 +79,10 @@ def geometries(
             if count == covered or (splits > 1 and count > room and pins.splits is None):
                 continue
             covered, waves = count, ceil_div(count, room)
-            if sms and to_beat and least_nanoseconds(tiling, work, waves) >= to_beat:
+            if tile and to_beat and least_nanoseconds(tiling, work, waves) >= to_beat:
                 continue
-            wave_size = ceil_div(count, waves) if sms else room  # equal waves keep DRAM busy to the end
-            nanoseconds = estimate(tiling, work, wave_size, sms)
+            wave_size = ceil_div(count, waves) if equal_waves else room
+            nanoseconds = estimate(tiling, work, wave_size, chip.sms)
             if to_beat is not None:
                 if nanoseconds >= to_beat:
                     continue
@@ -96,7 +102,7 @@ def _tiles(launch: Launch, pins: Pins) -> Sequence[tuple[DynamicTile | None, int
     return tiles if pins.tile is None else [tiles[pins.tile]]
 
 
-def _clusters(launch: Launch, work: Work, resident: Resident, pins: Pins) -> list[tuple[int, int, int]]:
+def _clusters(launch: Launch, work: Work, chip: Chip, pins: Pins) -> list[tuple[int, int, int]]:
     """CTAs along M, N and K. A part of a GPU, such as a MIG slice, may have no room for a large cluster."""
     most = max(1, min(launch.most_splits, ceil_div(work.k, launch.tile[2])))
     ways = range(1, most + 1) if pins.splits is None else [min(pins.splits, most)]
@@ -105,4 +111,4 @@ def _clusters(launch: Launch, work: Work, resident: Resident, pins: Pins) -> lis
         rows = ceil_div(work.m, launch.dynamic_tiles[0].tile_m)
         multicasts = [pins.multicast] if pins.multicast else [shape for shape in MULTICASTS if shape[0] < 2 * rows]
     shapes = [(*shape, 1) for shape in multicasts if 1 in ways] + [(1, 1, splits) for splits in ways if splits > 1]
-    return [shape for shape in shapes if resident(math.prod(shape))] or [(*launch.cluster, 1)]
+    return [shape for shape in shapes if chip.resident(math.prod(shape))] or [(*launch.cluster, 1)]

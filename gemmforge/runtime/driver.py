@@ -42,6 +42,7 @@ class DriverDevice(ABC):
         self.library = library
         self.properties = torch.cuda.get_device_properties(index)
         self.model: str = self.properties.name
+        self.sms: int = self.properties.multi_processor_count
         # Modules are never unloaded, since a captured graph may outlive its function.
         self._kernels: weakref.WeakKeyDictionary[Binary, ctypes.c_void_p] = weakref.WeakKeyDictionary()
         self._images: list[bytes] = []  # a driver that loads lazily may read them later

@@ -69,26 +69,31 @@ def least_nanoseconds(tiling: Tiling, work: Work, waves: int) -> float:
 
 
 def _fitted(tiling: Tiling, work: Work, wave_size: int, sms: int, rates: MemoryRates) -> float:
-    """For dense and batched 16-bit operands. `python -m benchmarks.fit` fits its coefficients."""
+    """`python -m benchmarks.fit` fits its coefficients. Experts count as a batch of their mean size."""
     tile_m, tile_n, tile_k, cluster_m, cluster_n, splits, cost = tiling
-    m, n, k, e = work.m, work.n, work.k, work.e
-    multicast, rows = cluster_m * cluster_n, ceil_div(m, tile_m * cluster_m)
-    waves, steps = ceil_div(tiling.count(work), wave_size), ceil_div(ceil_div(k, tile_k), splits)
-    ctas = wave_size * multicast * splits
+    m, n, k, e = _one_of_each(work)
+    multicast, tiles = cluster_m * cluster_n, _likely_tiles(tiling, work)
+    rows = tiles / (e * tiling.cols(work))
+    waves, steps = ceil_div(tiles, wave_size), ceil_div(ceil_div(k, tile_k), splits)
+    ctas = min(tiles, wave_size) * multicast * splits
+    tiles_per_sm = max(waves, ceil_div(tiles * multicast * splits, sms))
 
     # Tensor cores that idle, or multiply padding, leave power to the others.
-    busy = min(1, e * m * n * splits / (waves * sms * tile_m * tile_n))
+    busy = min(1, e * m * n * splits / (tiles_per_sm * sms * tile_m * tile_n))
     mma = cost.step * (1 - rates.idle_gain * (1 - busy))
     missing_rows = -m % tile_m / waves if cost.missing_row > 0 else max(0, tile_m - m)
     load = cost.load + cost.missing_row * missing_rows + cost.missing_col * (-n % (tile_n * cluster_n)) / waves
-    mainloop = waves * steps * max(mma, load, cost.latency) * (1 + rates.coupling * (multicast - 1))
+    mainloop = steps * max(tiles_per_sm * max(mma, load), waves * cost.latency) * (1 + rates.coupling * (multicast - 1))
 
+    a_bytes, b_bytes = cost.a_element_bytes * k, cost.element_bytes * k  # of a row
     unshared = m % tile_m  # a last, partial tile is not multicast
     a_rows, b_rows = ((m - unshared) / cluster_n + unshared) * ceil_div(n, tile_n), n * rows
-    l2 = 2 * e * k * (a_rows / rates.l2_a + b_rows / rates.l2_b)
+    l2 = e * (a_bytes * a_rows / rates.l2_a + b_bytes * b_rows / rates.l2_b)
     # The two SMs of a TPC share their misses, and a TPC gets its second CTA only once all have one.
-    tpc = waves * steps * 2 * tile_k * tile_n / cluster_m * (2 if 2 * ctas > sms else 1) / rates.tpc
-    dram = e * (2 * k * (m + n) + cost.result_bytes * m * n) / rates.dram * (1 + rates.late_readers * (1 - 1 / rows))
+    tpc = tiles_per_sm * steps * cost.element_bytes * tile_k * tile_n / cluster_m * (2 if 2 * ctas > sms else 1)
+    tpc /= rates.tpc
+    dram = e * (a_bytes * m + b_bytes * n + cost.result_bytes * m * n) / rates.dram
+    dram *= 1 + rates.late_readers * (1 - 1 / rows)
 
     p = rates.overlap
     overlapped = (mainloop**p + l2**p + tpc**p + dram**p) ** (1 / p) + rates.l2_share * l2 + rates.tpc_share * tpc
@@ -98,6 +103,14 @@ def _fitted(tiling: Tiling, work: Work, wave_size: int, sms: int, rates: MemoryR
     return cost.launch + overlapped + epilogues + rates.multicast_launch * (multicast > 1)
 
 
+def _one_of_each(work: Work) -> tuple[int, int, int, int]:
+    """M, N and K of one product, and how many there are."""
+    if work.problem == "ragged_m":
+        busy = min(work.e, work.m)
+        return ceil_div(work.m, busy), work.n, work.k, busy
+    return work.m, work.n, ceil_div(work.k, work.e) if work.problem == "ragged_k" else work.k, work.e
+
+
 def _rough(tiling: Tiling, work: Work, wave_size: int) -> float:
     cost, splits = tiling.cost, tiling.splits
     tiles = _likely_tiles(tiling, work)
@@ -105,6 +118,7 @@ def _rough(tiling: Tiling, work: Work, wave_size: int) -> float:
     steps = ceil_div(work.k // work.e if work.problem == "ragged_k" else work.k, tiling.tile_k)
     tiles_per_sm = ceil_div(tiles, max(1, wave_size // cost.ctas_per_sm))
     compute = tiles_per_sm * ceil_div(steps, splits) * max(cost.step, _load(tiling, work, waves))
+    compute = max(compute, (compute + waves * cost.waits) / 2)
     l2 = tiles * tiling.cluster_m * tiling.cluster_n * steps * cost.step_bytes / _L2_BYTES_PER_NS
     dram = cost.element_bytes * _operand_elements(work) / _DRAM_BYTES_PER_NS
     per_tile = cost.tile + (cost.split if splits > 1 else 0)

@@ -182,7 +182,7 @@ class Function:
         choice = self._choices.get((work, where))
         if choice is None:
             device = self._open(where)
-            choice = choose(self._usable_on(device, where), work, device.model, device.resident, self._pins)
+            choice = choose(self._usable_on(device, where), work, device, self._pins)
             _remember(self._choices, (work, where), choice)
         return choice
 

@@ -49,7 +49,7 @@ class HipDevice(DriverDevice):
         count, launch = c_int(), binary.launch
         arguments = (byref(count), self.kernel(binary), launch.threads, c_size_t(launch.shared_bytes))
         self.call("hipModuleOccupancyMaxActiveBlocksPerMultiprocessor", *arguments, about=binary.label)
-        return max(1, count.value) * self.properties.multi_processor_count if cluster == 1 else 0
+        return max(1, count.value) * self.sms if cluster == 1 else 0
 
     def _prepare(self, call: Call) -> DriverLaunch:
         launch, grid = call.binary.launch, call.geometry

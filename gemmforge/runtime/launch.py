@@ -139,6 +139,7 @@ class Cost:
     step_bytes: int = 0  # what one CTA reads from L2 in that step
     tile: float = 0.0  # the part of a tile's epilogue that does not overlap a mainloop
     drain: float = 0.0  # the part that does overlap, which only the last tile pays
+    waits: float = 0.0  # of a ping-pong epilogue, which hold up its consumer if they outlast the other's mainloop
     split: float = 0.0  # one tile's split-K reduction
     load: float = 0.0  # loading one K step's operands into one CTA
     missing_row: float = 0.0  # what each row of a tile past M adds to that; negative where such rows are skipped
@@ -146,8 +147,9 @@ class Cost:
     element_bytes: float = 2.0  # of `b` in memory, with its share of the scales
     by_tile: tuple["Cost", ...] = ()  # one for each of `Launch.dynamic_tiles`
     rates: MemoryRates | None = None  # with these the estimate is the fitted one, which also reads:
-    latency: float = 0.0  # the least time of a step, which the pipeline's depth sets
+    latency: float = 0.0  # the least time of a step, however many CTAs share the SM
     missing_col: float = 0.0  # as `missing_row`, past N
+    a_element_bytes: float = 2.0
     result_bytes: float = 2.0  # that the epilogue moves for each element of the product
 
 

@@ -28,6 +28,7 @@ def function_over(recipe: Recipe, binaries: Sequence[Binary]) -> Function:
 
 class Simulator:
     model = "the CPU simulator"
+    sms = _RESIDENT
 
     def __init__(self, target: str, device: torch.device) -> None:
         if device.type != "cpu":

@@ -8,7 +8,7 @@ from itertools import combinations
 from ..plan.scheduler import work_of
 from ..plan.tables import AXES, Entry, Range
 from ..recipe.model import Size
-from ..runtime.dispatch import Pins, geometry
+from ..runtime.dispatch import Chip, Pins, geometry
 from .log import Log
 from .search import Search, TuneTrial
 
@@ -79,7 +79,7 @@ def entries_of(winners: Mapping[Size, Winner], gpu: str) -> list[Entry]:
 def _around(size: Size, trial: TuneTrial) -> dict[str, list[int]]:
     """The range of sizes that a timing applies to. With few waves it adds no tile, since that may add a wave."""
     launch, problem = trial.built.launch, trial.built.recipe.problem
-    unlimited = geometry(launch, work_of(trial.built.recipe, size), lambda _: 2**62, Pins(trial.splits))
+    unlimited = geometry(launch, work_of(trial.built.recipe, size), Chip(2**62, lambda _: 2**62), Pins(trial.splits))
     many_waves = unlimited.blocks >= _MANY_WAVES * trial.built.plan.target.sms
     box = {"k": [math.ceil(size.k / 1.5), int(size.k * 1.5)]}
     for axis, tile, cluster in zip("mn", launch.tile, launch.cluster, strict=False):

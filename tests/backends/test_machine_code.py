@@ -39,8 +39,8 @@ def test_a_sample_recipe_builds(path, tmp_path):
 def test_contiguous_reads_are_wide_loads(backend, tmp_path):
     """Each table has another element size, so an instruction's width tells whose load it is."""
     recipe = inline(
-        "out = acc + along[col(acc) % 64] + strided[3 * col(acc)] + shared[col(acc) // 8]",
-        inputs={"along": tensor("f32", 64), "strided": tensor("bf16", "any"), "shared": tensor("i8", "any")},
+        "out = acc + along[col(acc) + 64] + strided[3 * col(acc)] + shared[col(acc) // 8]",
+        inputs={"along": tensor("f32", "any"), "strided": tensor("bf16", "any"), "shared": tensor("i8", "any")},
     )
     built = compiled(recipe, (Plan(HOPPER, backend, 64, 32, 64, 2, 4, subtile_n=32, prefetch=0, buffers=1),), tmp_path)
     listing = subprocess.check_output([toolchain.nvidia_tool("nvdisasm"), "--no-dataflow", built.binary], text=True)

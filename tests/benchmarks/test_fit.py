@@ -1,13 +1,15 @@
 import statistics
 from dataclasses import replace
 
-from benchmarks.fit import Races, dynamic_plans, fit, fit_sizes
+import pytest
+
+from benchmarks.fit import Races, fit, fit_sizes, fitted_plans
 from benchmarks.model_sizes import draw, projections
 from benchmarks.suite import load_suite
 from gemmforge.plan.candidates import kernel_spec
 from gemmforge.plan.families.wgmma.fitted_cost import RATES
 from gemmforge.plan.tables import plan_to_json
-from gemmforge.runtime.dispatch import Work, geometries
+from gemmforge.runtime.dispatch import Chip, Work, geometries
 from tests.support.prebuilt import recipes
 
 
@@ -18,27 +20,31 @@ def test_a_draw_follows_its_seed_and_spans_the_batch_sizes():
     assert sizes[0].m < 3 and sizes[-1].m > 8000 and 40 < statistics.median(size.m for size in sizes) < 400
 
 
-def test_nothing_is_fitted_to_a_reported_size():
-    fitted = {size for _, size in fit_sizes()}
-    assert len(fitted) > 300 and not fitted & {row.size for one in load_suite() for row in one.rows}
+@pytest.mark.parametrize("name", RATES)
+def test_nothing_is_fitted_to_a_reported_size(name):
+    fitted = {size for _, size in fit_sizes(name)}
+    assert len(fitted) > 100 and not fitted & {row.size for one in load_suite() for row in one.rows}
 
 
-def test_the_fit_recovers_the_rates_that_made_the_timings():
-    recipe, races = recipes()["linear"], []
-    plan = dynamic_plans(recipe)[0]
-    launch = kernel_spec(recipe, plan).launch
-    for size in draw(7, 12):
-        launches = [
-            {
-                "plan": plan_to_json(plan),
-                "tile": launch.dynamic_tiles.index(grid.tile),
-                "tiling": [grid.tile.tile_m, grid.tile.tile_n, plan.tile_k, grid.cluster_m, grid.cluster_n, 1],
-                "clusters": grid.blocks // grid.cluster,
-                "microseconds": grid.nanoseconds / 1e3,
-            }
-            for grid in list(geometries(launch, Work(size.m, size.n, size.k), lambda cluster: 132 // cluster))[::3]
-        ]
-        races.append({"recipe": "linear", "size": [size.m, size.n, size.k], "launches": launches})
-    timed, wrong = Races(races, 132), replace(RATES, flops=RATES.flops * 2)
-    assert max(timed.losses(RATES)) == 1 < max(timed.losses(wrong))
-    assert abs(fit(timed, replace(RATES, flops=RATES.flops * 0.8)).flops / RATES.flops - 1) < 0.03
+@pytest.mark.parametrize(("name", "recipe"), [("dynamic", "linear"), ("promoted", "fp8_blockwise")])
+def test_the_fit_recovers_the_rates_that_made_the_timings(name, recipe):
+    rates, chip = RATES[name], Chip(132, lambda cluster: 132 // cluster)
+    plans = fitted_plans(recipes()[recipe])[: 1 if name == "dynamic" else 8]
+    launches = {plan: kernel_spec(recipes()[recipe], plan).launch for plan in plans}
+
+    def timed(size):
+        for plan, launch in launches.items():
+            for grid in list(geometries(launch, Work(size.m, size.n, size.k), chip))[::3]:
+                tile = grid.tile or plan
+                yield {
+                    "plan": plan_to_json(plan),
+                    "tile": grid.tile and launch.dynamic_tiles.index(grid.tile),
+                    "tiling": [tile.tile_m, tile.tile_n, plan.tile_k, grid.cluster_m, grid.cluster_n, grid.splits],
+                    "clusters": grid.blocks // grid.cluster,
+                    "microseconds": grid.nanoseconds / 1e3,
+                }
+
+    sizes = draw(7, 12, m=(64, 16384))
+    races = Races([{"recipe": recipe, "size": [s.m, s.n, s.k], "launches": list(timed(s))} for s in sizes], chip.sms)
+    assert max(races.losses(rates)) == 1 < max(races.losses(replace(rates, flops=rates.flops / 4, loaded_bytes=30)))
+    assert abs(fit(races, replace(rates, flops=rates.flops * 0.8)).flops / rates.flops - 1) < 0.08

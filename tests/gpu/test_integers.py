@@ -6,7 +6,7 @@ import torch
 from gemmforge.oracle.maths import philox_words
 from tests.support.handwritten import philox, uniform
 from tests.support.machines import everywhere, in_every_family
-from tests.support.prebuilt import BITS
+from tests.support.prebuilt import BITS, COMPARISONS
 
 ONES = 2**32 - 1
 # Random123's known answers for philox4x32 with 10 rounds: the counter, the key and the result.
@@ -36,6 +36,20 @@ def test_uniform_is_philox_of_the_seed_and_the_place(machine):
             assert torch.equal(
                 kernel(a, b, seed).cpu(), torch.stack([uniform(seed, 70, 136, batch) for batch in (0, 1)])
             )
+
+
+@in_every_family
+def test_comparing_uniform_with_a_limit_is_exact(machine):
+    """Each comparison meets limits at its own draw, and at the floats on either side."""
+    ends = torch.tensor([0, -0.0, 1e-45, 2**-24, 1 - 2**-24, 1, -3, 300, 1e38, torch.inf, -torch.inf, torch.nan])
+    count, rows = len(COMPARISONS), torch.arange(6 * len(COMPARISONS))
+    u = uniform(5, len(rows) + len(ends), 2 * count, 0)
+    drawn = u[rows, rows % count]
+    limit = torch.cat([drawn.nextafter(drawn + (rows // count % 3 - 1)), ends])
+    wanted = [eval(COMPARISONS[col % count], {"u": u[:, col], "limit": limit}) for col in range(2 * count)]
+    a, b = machine.tensor(torch.ones(len(u), 8)), machine.tensor(torch.ones(2 * count, 8))
+    for kernel in machine.each_binary("thresholds"):
+        assert torch.equal(kernel(a, b, 5, limit.to(machine.device)).cpu(), torch.stack(wanted, 1))
 
 
 @in_every_family

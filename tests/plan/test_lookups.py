@@ -4,7 +4,8 @@ import itertools
 
 import pytest
 
-from gemmforge.plan.candidates import fallback_chains, kernel_spec
+from gemmforge.plan.candidates import estimated_nanoseconds, fallback_chains, kernel_spec
+from gemmforge.recipe.model import Size
 from gemmforge.targets import TARGETS
 from tests.support.inline import inline, tensor
 from tests.support.prebuilt import recipes
@@ -47,10 +48,27 @@ def test_a_periodic_lookup_has_constant_offsets_in_every_thread_and_subtile(name
     assert all(cols.offsets[0] == 0 for _, cols in lookups)
 
 
-def test_a_decode_tile_loads_all_that_it_can_before_its_mainloop():
-    wide, *_, decode = specs(recipes()["qkv_128"])
-    assert {"cos_table", "position", "bq"} <= {read.detail.name for read in decode.schedule.preloads}
-    assert {read.detail.name for read in wide.schedule.preloads} == {"rstd", "position"}
+def names(reads):
+    return {read.detail.name for read in reads}
+
+
+def test_tables_that_serve_a_whole_tile_are_loaded_during_its_mainloop():
+    wide, pingpong, *_, decode = (spec.schedule.early for spec in specs(recipes()["qkv_128"]))
+    assert names(wide.lookups) == names(decode.lookups) == {"cos_table", "sin_table"} and not pingpong.lookups
+    assert names(wide.preloads) == names(decode.preloads) == {"rstd", "position", "bq", "bk", "bv"}
+
+
+@pytest.mark.parametrize(("period", "held"), [(8, True), (32, True), (256, False), (24, False)])
+def test_a_lookup_is_held_only_if_every_subtile_reads_the_same(period, held):
+    inputs = {"table": tensor("f32", "any", "any"), "place": tensor("i32", "m")}
+    spec = specs(inline(f"out = acc + table[place, col(acc) % {period}]", inputs=inputs))[0]
+    assert spec.plan.subtiles(1) > 1 and bool(spec.schedule.early.lookups) == held
+
+
+def test_only_a_vector_along_the_side_of_the_pairs_is_spread_over_the_lanes():
+    inputs = {"across": tensor("f32", "n"), "down": tensor("f32", "m"), "wide": tensor("i64", "n")}
+    for spec in specs(inline("out = acc * across * down + wide", inputs=inputs)):
+        assert names(spec.schedule.early.spread) == {"down" if spec.plan.swap_ab else "across"}
 
 
 def test_a_tile_with_few_spare_registers_gets_narrower_subtiles_for_its_lookups():
@@ -58,12 +76,16 @@ def test_a_tile_with_few_spare_registers_gets_narrower_subtiles_for_its_lookups(
     assert (plain.tile_m, plain.subtile_m, rotated.tile_m, rotated.subtile_m) == (192, 32, 192, 16)
 
 
-def test_philox_runs_once_for_the_columns_that_share_a_counter():
-    schedule = specs(recipes()["dropout_residual"])[0].schedule
-    registers = {value.op: schedule.registers(value) for value in schedule.program.values}
-    assert 2 * registers["philox_words"] == registers["unit_interval"]
+@pytest.mark.parametrize(("limit", "as_integers"), [("p", True), ("rates", True), ("acc", False)])
+def test_uniform_is_compared_as_an_integer_with_a_limit_that_elements_share(limit, as_integers):
+    inputs = {"seed": "int", "p": "float", "rates": tensor("f32", "m")}
+    recipe = inline(f"out = where({limit} > uniform(seed, acc), p, acc * rates)", inputs=inputs)
+    assert ("unit_interval" not in {value.op for value in specs(recipe)[0].schedule.program.values}) == as_integers
 
 
-@pytest.mark.parametrize(("name", "offered"), [("qkv_128", True), ("qkv_64", False), ("dropout_residual", False)])
-def test_swapped_ping_pong_is_no_default_where_it_doubles_the_epilogue(name, offered):
-    assert any(spec.plan.swap_ab and spec.plan.consumers > 1 for spec in specs(recipes()[name])) == offered
+@pytest.mark.parametrize("name", ["qkv_128", "qkv_64", "qkv_norm_128"])
+def test_a_short_k_does_not_hide_the_lookups_of_many_subtiles(name):
+    recipe, size = recipes()[name], Size(8192, 4096, 2048, widths=(2048, 1024, 1024))
+    plans = [spec.plan for spec in specs(recipe)]
+    assert any(plan.swap_ab and plan.consumers > 1 for plan in plans)
+    assert not min(plans, key=lambda plan: estimated_nanoseconds(recipe, plan, size)).swap_ab

@@ -10,7 +10,7 @@ from gemmforge.recipe import serial
 from gemmforge.recipe.model import Size
 from gemmforge.recipe.signature import signature_of
 from gemmforge.recipe.sizes import checked_size
-from gemmforge.runtime.dispatch import geometry
+from gemmforge.runtime.dispatch import Chip, geometry
 from gemmforge.targets import TARGETS
 from tests.support.families import MAINLOOPS
 from tests.support.inline import inline
@@ -53,7 +53,10 @@ def test_each_segment_starts_a_tile_and_an_unused_weight_gets_none(name, widths,
     recipe = RECIPES[name]
     launch = kernel_spec(recipe, fallback_chains(recipe, HOPPER, "gluon")[0][0]).launch
     assert launch.tile[1] == 256
-    assert geometry(launch, work_of(recipe, Size(1, sum(widths), 64, widths=widths)), lambda _: 132).blocks == tiles
+    assert (
+        geometry(launch, work_of(recipe, Size(1, sum(widths), 64, widths=widths)), Chip(132, lambda _: 132)).blocks
+        == tiles
+    )
 
 
 def test_a_size_divides_as_the_recipes_first_does():

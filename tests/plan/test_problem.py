@@ -8,7 +8,7 @@ import pytest
 from gemmforge.errors import Unsupported
 from gemmforge.plan.candidates import admit, candidates, estimated_nanoseconds, fallback_chains, kernel_spec
 from gemmforge.recipe.model import Size
-from gemmforge.runtime.dispatch import Pins, Work, geometry
+from gemmforge.runtime.dispatch import Chip, Pins, Work, geometry
 from gemmforge.runtime.views import SlowPathWarning
 from gemmforge.simulator import simulated_function
 from gemmforge.targets import TARGETS
@@ -76,7 +76,7 @@ def test_the_tile_follows_the_rows_of_an_expert(backend, rows_each, tile_rows):
 def test_a_grid_that_splits_k_has_a_cluster_for_every_tile_of_any_routing(rows, experts):
     recipe = inline(problem="ragged_m")
     launch = kernel_spec(recipe, defaults(recipe, "cutedsl")[-1]).launch
-    grid = geometry(launch, Work(rows, launch.tile[1], 4096, experts, "ragged_m"), lambda _: 1, Pins(2))
+    grid = geometry(launch, Work(rows, launch.tile[1], 4096, experts, "ragged_m"), Chip(1, lambda _: 1), Pins(2))
     singles = min(rows, experts) - 1  # the worst routing gives one row to each expert but the last
     assert grid.blocks // grid.cluster >= singles + -(-(rows - singles) // launch.tile[0])
 

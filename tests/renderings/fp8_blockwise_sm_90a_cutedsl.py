@@ -355,14 +355,13 @@ def zero_accumulator():
 @cute.jit
 def mainloop(acc, operands, work, state, warp):
     rows = scale_rows(operands, work)
-    loaded = cute.make_rmem_tensor(len(rows), I32)
-    request_scales(rows, loaded, work.k_begin)
+    batches = first_scales(rows, work)
     left, right = descriptors(warp, state.stage)
     empty = first_empty_barrier()
     wait_until_loaded(state)
     for step in cutlass.range(work.steps, unroll=1):
         following = advance(state)
-        prepare = partial(prepare_promotion, rows, loaded, work, step)
+        prepare = partial(prepare_promotion, rows, batches, work, step)
         multiply_step(acc, left, right, empty, state.stage, following, step == work.steps - 1, prepare)
         # Carried from step to step, since ptxas would work them out anew before each step's first MMA.
         moved = following.stage - state.stage
@@ -433,11 +432,26 @@ def scale_word(scale, name):
     return bits(scale)
 
 
-def prepare_promotion(rows, loaded, work, step):
-    """Takes a step's scales, and gives the function that promotes with them. A batch's last step requests the next."""
+def first_scales(rows, work):
+    """One batch is in use while the next is loaded."""
+    batches = [cute.make_rmem_tensor(len(rows), I32) for _ in range(2)]
+    for i, batch in enumerate(batches):
+        request_scales(rows, batch, work.k_begin + i * BATCH_STEPS * TILE_K)
+    return tuple(batches)
+
+
+def next_scales(rows, held, loaded, k0):
+    """After a plain copy, ptxas would load into other registers, and wait for the loads in order to move them."""
+    for i in range(len(rows)):
+        held[i] = ptx("shfl.sync.idx.b32 $0, $1, $2, 31, -1;", [I32], loaded[i], thread_index())[0]
+    request_scales(rows, loaded, k0 + BATCH_STEPS * TILE_K)
+
+
+def prepare_promotion(rows, batches, work, step):
+    """Takes a step's scales, and gives the function that promotes with them."""
     within = step & (BATCH_STEPS - 1)
-    scales = scales_at(rows, take_scales(rows, loaded), within, 0)
-    if_generate(within == BATCH_STEPS - 1, partial(request_scales, rows, loaded, work.k_begin + (step + 1) * TILE_K))
+    scales = scales_at(rows, take_scales(rows, batches[0]), within, 0)
+    if_generate(within == BATCH_STEPS - 1, partial(next_scales, rows, *batches, work.k_begin + (step + 1) * TILE_K))
 
     @cache
     def product(*keys):

@@ -125,9 +125,9 @@ LAYOUT_1X128 = Layout(Axis.of(128, {2: 1, 3: 2, 4: 4, 5: 16, 6: 32, 7: 64}), Axi
 def epilogue(parts, preloaded, staged, arguments, work, in_bounds):
     """One subtile, which starts at (work.m0, work.n0). Returns the outputs that leave through shared memory."""
     bias_stored, bias_stored_1 = preloaded
-    bias = upcast(bias_stored, "bf16")
+    bias = upcast(from_lanes(bias_stored, 2, ACC_LAYOUT, 1, 0), "bf16")
     gate = parts[0] + bias
-    bias_1 = upcast(bias_stored_1, "bf16")
+    bias_1 = upcast(from_lanes(bias_stored_1, 2, ACC_LAYOUT, 1, 0), "bf16")
     up = parts[1] + bias_1
     y = silu(gate) * up
     t = where(
@@ -149,7 +149,10 @@ def epilogue(parts, preloaded, staged, arguments, work, in_bounds):
 def preload(arguments, work):
     """Starts those of a subtile's loads whose addresses depend on no result."""
     col = col_index(ACC_LAYOUT, work.n0)
-    return (load(arguments.in_bias0, (col,), "bf16", 2), load(arguments.in_bias1, (col,), "bf16", 2))
+    return (
+        load_spread(arguments.in_bias0, (col,), "bf16", 2, ACC_LAYOUT, 1, 0),
+        load_spread(arguments.in_bias1, (col,), "bf16", 2, ACC_LAYOUT, 1, 0),
+    )
 
 
 # ---- The kernel
@@ -921,11 +924,6 @@ def load_run(format, width, address, inside, offset=0):
     return elements(ptx(text, [kind] * count, address, inside), format, width)
 
 
-def load(view, index, format, width):
-    runs = pointwise(partial(load_run, format, width))(*locate(view, run_heads(index, width), format))
-    return Fragment([[x for run in line for x in run] for line in runs.rows]) if isinstance(runs, Fragment) else runs[0]
-
-
 def store(view, index, layout, x, format, width):
     suffix, _, count = access(format, width)
     address, inside = locate(view, run_heads(index, width), format)
@@ -940,6 +938,35 @@ def store(view, index, layout, x, format, width):
                 address.at(row, run),
                 *words,
             )
+
+
+def distinct_runs(axis, width, period):
+    return sorted({offset % (period or axis.length) for offset in axis.offsets[::width]})
+
+
+def load_spread(view, index, format, width, layout, side, period):
+    """`side` is the axis of the layout that the index follows."""
+    quad = lane_index() >> 2
+    mine = quad * 8 if width == 2 else (quad >> 1) * 8 + (quad & 1)
+
+    def place(offset):
+        return locate(view, [x.rows[0][0] + mine + offset if isinstance(x, Fragment) else x for x in index], format)
+
+    return [load_run(format, width, *place(offset)) for offset in distinct_runs(layout[side], width, period)[::8]]
+
+
+def from_lanes(loaded, width, layout, side, period):
+    """What `load` would have given."""
+
+    def fetch(run):
+        text = f"shfl.sync.idx.b32 $0, $1, {run % 8 * 4}, 0x31f, -1;"  # from the same lane of that quad
+        words = {id(x.word): x.word for x in loaded[run // 8]}
+        moved = {key: ptx(text, [I32], word)[0] for key, word in words.items()}
+        return [Stored(moved[id(x.word)], x.position) for x in loaded[run // 8]]
+
+    runs = [fetch(run) for run in range(len(distinct_runs(layout[side], width, period)))]
+    line = [[x for run in range(len(layout[side].offsets) // width) for x in runs[run % len(runs)]]]
+    return Fragment(line if side else transposed(line))
 
 
 def swizzled(tile, buffer, layout):

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,7 +18,8 @@ def binary(label, launch_ns, **keys):
 
 
 def pick(*binaries, work=WORK, **pins):
-    choice = choose(binaries, work, "NVIDIA H100 PCIe", lambda binary, cluster: 128 // cluster, Pins(**pins))
+    device = SimpleNamespace(model="NVIDIA H100 PCIe", sms=128, resident=lambda binary, cluster: 128 // cluster)
+    choice = choose(binaries, work, device, Pins(**pins))
     return choice.binary.label, choice.geometry.cluster
 
 

@@ -1,13 +1,15 @@
 import random
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.fit import dynamic_plans
+from benchmarks.fit import fitted_plans
 from gemmforge.plan.candidates import kernel_spec
 from gemmforge.runtime.binary import Binary, choose
 from gemmforge.runtime.device import Call
-from gemmforge.runtime.dispatch import MULTICASTS, Pins, Work, geometries, geometry
+from gemmforge.runtime.dispatch import MULTICASTS, Chip, Pins, Work, geometries, geometry
 from gemmforge.runtime.integers import ceil_div
 from gemmforge.verify.cases import each_dynamic_grid
 from tests.support.inline import inline
@@ -18,12 +20,15 @@ H100 = {1: 132, 2: 66, 3: 39, 4: 30, 5: 22, 6: 17, 7: 15, 8: 15}
 @pytest.fixture(scope="module")
 def binaries():
     recipe = inline()
-    launches = [kernel_spec(recipe, plan).launch for plan in dynamic_plans(recipe)]
+    launches = [kernel_spec(recipe, plan).launch for plan in fitted_plans(recipe)]
     return [Binary(launch, "sm_90a", "cutedsl") for launch in launches]
 
 
 def resident(binary, cluster):
     return H100[cluster] * binary.launch.cost.ctas_per_sm
+
+
+CHIP, DEVICE = Chip(132, H100.get), SimpleNamespace(model="", sms=132, resident=resident)
 
 
 def sizes(count):
@@ -40,14 +45,16 @@ def tiles_of(launch, grid, work):
 
 def test_pruning_never_loses_the_least_estimate(binaries):
     for work in sizes(60):
-        every = [grid for each in binaries for grid in geometries(each.launch, work, lambda c, b=each: resident(b, c))]
-        assert choose(binaries, work, "", resident).geometry.nanoseconds == min(grid.nanoseconds for grid in every)
+        every = [
+            grid for each in binaries for grid in geometries(each.launch, work, Chip(132, partial(resident, each)))
+        ]
+        assert choose(binaries, work, DEVICE).geometry.nanoseconds == min(grid.nanoseconds for grid in every)
 
 
 def test_a_split_has_a_cluster_for_each_tile_and_other_grids_have_equal_waves(binaries):
     for work in sizes(40):
         for binary in binaries:
-            for grid in geometries(binary.launch, work, H100.get):
+            for grid in geometries(binary.launch, work, CHIP):
                 clusters, tiles = grid.blocks // grid.cluster, tiles_of(binary.launch, grid, work)
                 assert grid.blocks % grid.cluster == 0 and clusters <= H100[grid.cluster]
                 if grid.splits > 1:
@@ -58,22 +65,23 @@ def test_a_split_has_a_cluster_for_each_tile_and_other_grids_have_equal_waves(bi
 @pytest.mark.parametrize("size", [(160, 5120, 25600), (5000, 1280, 8192), (700, 7168, 4096), (3000, 2304, 4096)])
 def test_the_chosen_tile_wastes_little_on_padding_and_on_the_last_wave(binaries, size):
     work = Work(*size)
-    choice = choose(binaries, work, "", resident)
+    choice = choose(binaries, work, DEVICE)
     grid = choice.geometry
     waves = ceil_div(tiles_of(choice.binary.launch, grid, work), grid.blocks // grid.cluster)
     assert work.m * work.n / (waves * grid.blocks / grid.splits * grid.tile.tile_m * grid.tile.tile_n) > 0.85
 
 
 def test_a_part_of_a_gpu_gets_no_cluster_that_it_cannot_hold(binaries):
+    part = SimpleNamespace(model="", sms=14, resident=lambda _, cluster: 14 * (cluster == 1))
     for work in sizes(20):
         for pins in (Pins(), Pins(splits=8), Pins(multicast=(2, 2))):
-            assert choose(binaries, work, "", lambda _, cluster: 14 * (cluster == 1), pins).geometry.cluster == 1
+            assert choose(binaries, work, part, pins).geometry.cluster == 1
 
 
 def test_boxes_follow_the_launch(binaries):
     binary, work = binaries[0], Work(300, 1000, 512)
     tile = next(at for at, each in enumerate(binary.launch.dynamic_tiles) if each.tile_m == 112)
-    grid = geometry(binary.launch, work, H100.get, Pins(tile=tile, multicast=(2, 2)))
+    grid = geometry(binary.launch, work, CHIP, Pins(tile=tile, multicast=(2, 2)))
     call = Call(binary, grid, work, {}, {})
     boxes = {each.name: call.box(each) for each in binary.launch.parameters if each.name[0] in "ab" and each.box}
     assert boxes == {"a": (56, 64), "a_strips": (300 - 224, 64), "b": (64, 64), "b_strips": (1000 - 896, 64)}

@@ -33,7 +33,7 @@ def with_views(signature, views, run, parameters=()):
     def launch(call):
         run(call.views)
 
-    device = SimpleNamespace(model="", target="t", resident=lambda *_: 1, refusal=lambda _: "", launch=launch)
+    device = SimpleNamespace(model="", target="t", sms=1, resident=lambda *_: 1, refusal=lambda _: "", launch=launch)
     return Function(signature, [Binary(Launch(views, parameters, (8, 8, 8)), "t", "gluon")], lambda where: device)
 
 

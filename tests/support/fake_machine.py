@@ -63,7 +63,7 @@ class FakeFunction(Function):
     """The runtime's own checks and choice of binary, with the reference in place of a launch."""
 
     def __init__(self, kernels, clock, splits=None):
-        device = SimpleNamespace(model=GPU, target="sm_90a", resident=lambda binary, cluster: 132 // cluster)
+        device = SimpleNamespace(model=GPU, target="sm_90a", sms=132, resident=lambda binary, cluster: 132 // cluster)
         device.refusal = lambda binary: ""
         super().__init__(signature_of(kernels[0].recipe), [*map(binary_of, kernels)], lambda _: device, Pins(splits))
         self.kernels, self.clock = kernels, clock

@@ -16,7 +16,7 @@ def whole_views(recipe):
 
 
 class OracleDevice:
-    model, target, driver = "An oracle", "sm_90a", "no driver"
+    model, target, driver, sms = "An oracle", "sm_90a", "no driver", 4
 
     def __init__(self, recipe):
         self.signature, self.reference, self.launched = signature_of(recipe), reference_function(recipe), []

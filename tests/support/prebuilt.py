@@ -81,6 +81,8 @@ BITS = (
     *("byte << y", "-byte >> y", "byte << 30", "~byte & 0xF0F", "big ^ x", "(x > 0) | y", "(x > 0) ^ (y > 0)"),
 )
 
+COMPARISONS = [form.format(op) for form in ("u {} limit", "limit {} u") for op in ("<", "<=", ">", ">=")]
+
 
 def by_column(expressions):
     choice = expressions[0]
@@ -144,6 +146,12 @@ def hard_case_recipes():
             outputs={"out": "i64"},
         ),
         "uniform": inline("out = uniform(seed, acc)", name="uniform", problem="batched", inputs={"seed": "int"}),
+        "thresholds": inline(
+            "u = uniform(seed, acc); " + by_column(COMPARISONS),
+            name="thresholds",
+            inputs={"seed": "int", "limit": tensor("f32", "m")},
+            outputs={"out": "bool"},
+        ),
         "positions": inline(
             "z = acc + x; across = argmax(z, g); down = argmin(z, h)",
             name="positions",

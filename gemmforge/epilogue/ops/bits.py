@@ -59,6 +59,15 @@ _PHILOX_WORD = KernelFunction(
 _UNIT_INTERVAL = KernelFunction(
     "unit_interval", ("word",), "return to_f32((word >> 8) & 0xFFFFFF) * 5.9604644775390625e-08"
 )
+_AMONG_FIRST = KernelFunction(
+    "among_first",
+    ("word", "count"),
+    """
+    # Whether unit_interval(word) is one of its `count` lowest values. Flipping both signs compares without them.
+    sign = constant(-0x80000000, I32)
+    return (count > 0) & ((word ^ sign) <= ((((count - 1) << 8) | 255) ^ sign))
+    """,
+)
 
 OPS = (
     Op("bitwise_and", 2, "integer", symbol="&", fold=operator.and_, infix=True, bounds=_and_bounds, right_identity=-1),
@@ -103,7 +112,7 @@ OPS = (
         4,
         "random",
         body="return unit_interval(philox_word(philox_words(seed, batch, line, column >> 2), column))",
-        helpers=(_PHILOX_ROUND, _PHILOX_WORDS, _PHILOX_WORD, _UNIT_INTERVAL),
+        helpers=(_PHILOX_ROUND, _PHILOX_WORDS, _PHILOX_WORD, _UNIT_INTERVAL, _AMONG_FIRST),
         pytorch="rand({}, {}, {}, {}, device)",
         issue_slots=48,
     ),

@@ -6,6 +6,9 @@ from ...epilogue.ops import POINTWISE
 from ...epilogue.ops.definition import IntegerBounds
 from .values import Register, Value, Values
 
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_UNIFORM_VALUES = 2.0**24
+
 
 def bounds_of(dtype: Dtype) -> IntegerBounds:
     return int(dtype.lowest), int(dtype.highest)
@@ -75,6 +78,10 @@ class PointwiseBuilder(Values):
             return self.make(op, "f32", self.convert(args[0], "i64"), *(self.convert(x, "i32") for x in args[1:]))
         if last.register in ("i32", "i64"):
             return self._integer(op, args)
+        if op in _MIRRORED and (
+            compared := self._compare_word(op, *args) or self._compare_word(_MIRRORED[op], *args[::-1])
+        ):
+            return compared
         if op == "div" and (inverse := self._safe_inverse(last)):
             return self.make("mul", "f32", args[0], inverse)
         return self.make(op, "bool" if POINTWISE[op].rule == "compare" else last.register, *args)
@@ -93,6 +100,22 @@ class PointwiseBuilder(Values):
         # At 0 and infinity the step gives NaN, or loses a sign.
         small = self.apply("lt", self.apply("abs", self.apply("sub", better, rough)), self.apply("abs", rough))
         return self.apply("where", small, better, rough)
+
+    def _compare_word(self, op: str, x: Value, limit: Value) -> Value | None:
+        """Compares `uniform` with a limit that many elements share, without making a float of its word."""
+        if x.op != "unit_interval" or all(limit.varies):
+            return None
+        scaled, every = self.apply("mul", limit, _UNIFORM_VALUES), _UNIFORM_VALUES
+        # How many of its values come before the limit. No comparison with NaN holds.
+        count = (
+            self.apply("ceil", scaled) if op in ("lt", "ge") else self.apply("add", self.apply("floor", scaled), 1.0)
+        )
+        if op in ("lt", "le"):
+            count = self.apply("where", self.apply("gt", count, 0.0), self.apply("minimum", count, every), 0.0)
+        else:
+            count = self.apply("where", self.apply("lt", count, every), self.apply("maximum", count, 0.0), every)
+        among = self.make("among_first", "bool", x.args[0], self.make("to_i32", "i32", count, bounds=(0, int(every))))
+        return among if op in ("lt", "le") else self.apply("invert", among)
 
     def _safe_inverse(self, y: Value) -> Value | None:
         """1 / y, where it is worked out once for many elements, and is known to be a normal number."""

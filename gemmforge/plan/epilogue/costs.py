@@ -9,8 +9,7 @@ _LOWERED = {
     "rounded": 3,
     "nearest_i32": 6,
     "encode_e2m1": 14,
-    "philox_words": 42,
-    "philox_word": 0,
+    "random_words": 13,
     "unit_interval": 4,
 }
 

@@ -279,9 +279,9 @@ class _Lowering:
         """Runs Philox once for each counter that a thread's columns have, and not once for each column."""
         make, counters = self.make, domain.scaled(1, 4)
         place = (self._position(axis, counters) for axis in (0, 1))
-        words = make.make("philox_words", "i32", make.convert(seed, "i64"), batch, *place)
-        members = (make.make("philox_word", "i32", words, make.constant(i), bounds=bounds_of(I32)) for i in range(4))
-        return make.make("unit_interval", "f32", self._moved("join", *members, detail=1, domain=domain))
+        arguments = make.convert(seed, "i64"), batch, *place
+        words = make.make("random_words", "i32", *arguments, domain=domain, bounds=bounds_of(I32))
+        return make.make("unit_interval", "f32", words)
 
     def _requests(self, node: ir.Node, piece: Piece, domain: Domain) -> list[Request]:
         """The pieces of its arguments, and their domains, that one piece of a node is made from."""

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ...epilogue.ir import in_order
-from ...runtime.integers import ceil_div, round_up
+from ...runtime.integers import round_up
 from ..arguments import SWIZZLE_BYTES, SWIZZLE_PERIOD, TmaCoordinate
 from . import costs
 from .lanes import Lanes, classify, period_of
 from .layout import GroupOwners, Layout
+from .preloads import EarlyReads, Preloading, awaited
 from .program import TileProgram
-from .values import STRUCTURAL, Domain, OutputStore, TensorChunk, Value
+from .values import Domain, OutputStore, TensorChunk, Value
 
 _LONGEST_BOX = 256
 
@@ -74,11 +75,6 @@ def _side_by_side(tiles: Iterable[StagedTile]) -> list[StagedTile]:
     return placed
 
 
-def _awaited(read: Value) -> list[Value]:
-    """What its address has to wait for."""
-    return [value for value in in_order(read.args) if value.op in ("acc", "read", *STRUCTURAL)]
-
-
 @dataclass(frozen=True)
 class SegmentOutputs:
     """The staged outputs of one segment's tiles."""
@@ -91,18 +87,6 @@ class SegmentOutputs:
     @property
     def by_tma(self) -> list[StagedTile]:
         return [tile for tile in self.outputs if tile not in self.scattered]
-
-
-@dataclass(frozen=True)
-class Preloading:
-    """What a kernel can afford to load ahead of a subtile."""
-
-    registers: int = 32
-    # The tile is one small subtile. All its loads can then precede the mainloop, even one that waits for its index.
-    everything: bool = False
-
-
-PRELOADING = Preloading()
 
 
 class Schedule:
@@ -142,7 +126,7 @@ class Schedule:
         self.tma_outputs = [tile for segment in self.segments for tile in segment.by_tma]
         self.direct_reads = {read: self._lanes(read) for read in reads if read not in self.staged_reads}
         self.direct_stores = {s: self._store_width(s) for s in program.stores if s not in self.staged_stores}
-        self.preloads = self._preloads(preloading)
+        self.early = EarlyReads(self.direct_reads, self.layouts, program.segments, preloading)
 
     def _segment_outputs(self, number: int) -> SegmentOutputs:
         """A tile belongs to one segment, so an output may take the buffer of a like one of another segment."""
@@ -185,38 +169,16 @@ class Schedule:
             return 1
         return min(self.layouts[store.domain].cols.run, 16 // store.tensor.dtype.storage_bytes)
 
-    def _preloads(self, preloading: Preloading) -> list[Value]:
-        """Reads whose address depends on no result, so that they can be issued one subtile ahead."""
-        preloads: list[Value] = []
-        registers = 0
-        for read in self.direct_reads:
-            if any(source not in preloads or not preloading.everything for source in _awaited(read)):
-                continue
-            if self.program.segments > 1 and read.varies[1] and not preloading.everything:
-                continue  # every tile would issue those of all segments
-            registers += self._words(read)
-            if registers <= preloading.registers:
-                preloads.append(read)
-        return preloads
-
-    def _words(self, read: Value) -> int:
-        """The registers that a direct read fills."""
-        lanes, elements = self.direct_reads[read], self.registers(read)
-        if read.domain and lanes.period:
-            offsets = self.layouts[read.domain].cols.offsets
-            elements = elements // len(offsets) * len({offset % lanes.period for offset in offsets})
-        return elements // lanes.width * ceil_div(lanes.width * read.detail.dtype.storage_bytes, 4)
-
     @property
     def lookup_registers(self) -> int:
-        """For reads whose index is itself read or computed, which are all in flight at once.
+        """For a subtile's own reads whose index is itself read or computed, which are all in flight at once.
 
         It counts their rows' addresses, and the members of splits that threads exchange, which wait beside them.
         """
-        reads = [read for read in self.direct_reads if read.domain and _awaited(read)]
+        reads = [read for read in self.direct_reads if read.domain and awaited(read) and read not in self.early.lookups]
         rows = sum(len(self.layouts[read.domain].rows.offsets) for read in reads if read.domain)
         members = [value for value in self.reductions if value.op == "member" and self.owners(value).warps > 1]
-        loaded = sum(map(self._words, reads))
+        loaded = sum(map(self.early.words, reads))
         return loaded and loaded + 2 * rows + max(map(self.registers, members), default=0) * 2
 
     def registers(self, value: Value) -> int:
@@ -240,6 +202,11 @@ class Schedule:
     def reductions(self) -> list[Value]:
         """With the members of interleaved splits, which are computed as sums."""
         return [value for value in self.program.values if value.op in ("reduce", "member")]
+
+    @cached_property
+    def exchanges(self) -> int:
+        """The reductions that span warps."""
+        return sum(self.owners(value).warps > 1 for value in self.reductions)
 
     @property
     def output_bytes(self) -> int:

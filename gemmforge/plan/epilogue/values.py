@@ -11,7 +11,7 @@ from .runs import PLAIN, Runs
 
 Register = Literal["bool", "i32", "i64", "f32"]
 
-STRUCTURAL = ("reduce", "broadcast", "member", "join")  # the ops that move values between domains
+STRUCTURAL = ("reduce", "broadcast", "member", "join", "random_words")  # the ops that move values between domains
 
 
 class Domain(NamedTuple):
@@ -85,7 +85,7 @@ class Value:
     | member             | (member, run)    | an interleaved value         |
     | join               | the run          | the members                  |
     | rounded            | a storage format | the value                    |
-    | philox_words       |                  | gives four, for philox_word  |
+    | random_words       |                  | seed, batch, row and counter |
     | element, step      |                  |                              |
     | total              | the combiner     | x at `step`, steps, identity |
     | any other function |                  | its arguments                |

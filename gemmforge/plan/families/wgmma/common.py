@@ -13,7 +13,8 @@ from ....runtime.shapes import WHOLE
 from ....targets import Target
 from ...epilogue.layout import Axis, Layout
 from ...epilogue.lower import lower
-from ...epilogue.schedule import Preloading, Schedule
+from ...epilogue.preloads import Preloading
+from ...epilogue.schedule import Schedule
 from ...kernel_spec import FamilyParams, InfeasiblePlanError, Planner, basic_rules, enforce, enforce_stages, schedule_of
 from ...mainloop import Mainloop, mainloop_of
 from ...mainloop.kinds import PROMOTION_K
@@ -95,12 +96,12 @@ def mmas_down(plan: Plan) -> int:
     return plan.mma_sides[0] // (16 * plan.warps)
 
 
-def _preloading(plan: Plan, mainloop: Mainloop) -> Preloading:
+def preload_registers(plan: Plan, mainloop: Mainloop) -> int:
     """Two subtiles' preloads are held at a time, beside the accumulator."""
     held = accumulator_registers(plan)
     if held <= 32 and mainloop.kind == "direct" and plan.subtiles(mainloop.b.parts) == 1:
-        return Preloading(96, everything=True)
-    return Preloading(32 if held <= 128 else (_MOST_ACCUMULATORS - held) // 2)
+        return 96
+    return 32 if held <= 128 else (_MOST_ACCUMULATORS - held) // 2
 
 
 def order_barriers(plan: Plan, arrivals: int) -> Barriers:
@@ -122,8 +123,8 @@ class WgmmaPlanner(Planner):
         """What a mainloop that is not direct keeps in each thread."""
 
     @abstractmethod
-    def can_preload(self, plan: Plan, mainloop: Mainloop) -> bool:
-        """Whether there are registers to hold an epilogue's first loads during the mainloop."""
+    def preloading(self, plan: Plan, mainloop: Mainloop) -> Preloading:
+        """Which of an epilogue's loads there are registers to hold during the mainloop."""
 
     def rules(self, recipe: Recipe, plan: Plan) -> dict[str, bool]:
         """The DSL's own, for `enforce`."""
@@ -306,6 +307,6 @@ class WgmmaPlanner(Planner):
             32,
             reads=plan.prefetch > 0 and (plan.least_width > 0 or not plan.split_k),
             stores=plan.buffers > 0,
-            preloading=_preloading(plan, mainloop) if self.can_preload(plan, mainloop) else Preloading(0),
+            preloading=self.preloading(plan, mainloop),
         )
         return SharedUse(plan, mainloop, schedule)

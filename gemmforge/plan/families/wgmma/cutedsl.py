@@ -9,6 +9,7 @@ from ....runtime.integers import ceil_div
 from ....targets import Target
 from ...arguments import size
 from ...epilogue.arguments import EpilogueArguments
+from ...epilogue.preloads import Preloading
 from ...kernel_spec import KernelSpec, WarpRole
 from ...mainloop import Mainloop
 from ...mainloop.formats import PairDecoder, pair_decoder
@@ -18,7 +19,16 @@ from ...mainloop.tma import cutedsl_load, pipeline_barriers, producer_warps
 from ...plan import Plan
 from ...scheduler import WHOLE_STEP, Scheduler, scheduler_of
 from ...shared_memory import Barriers, SharedRegion, barrier_regions, epilogue_load_barriers, lay_out
-from .common import SharedUse, WgmmaParams, WgmmaPlanner, accumulator_registers, mma_pattern, mmas_down, order_barriers
+from .common import (
+    SharedUse,
+    WgmmaParams,
+    WgmmaPlanner,
+    accumulator_registers,
+    mma_pattern,
+    mmas_down,
+    order_barriers,
+    preload_registers,
+)
 from .cost import cost_of
 from .dynamic import dynamic_arguments, dynamic_loads, dynamic_tiles
 from .lane_scales import ScaleLoads, scale_loads
@@ -26,6 +36,8 @@ from .tiles import TileShapes, has_four_ctas_per_sm
 
 _MOST_SPLITS = 8  # the largest portable cluster
 _MOST_BUFFERS = 8
+_LEAST_PRELOADS = 2  # registers, which hold a spread vector
+_MOST_HELD = 192  # registers during a mainloop, beside the preloads
 
 
 @dataclass(frozen=True)
@@ -57,11 +69,19 @@ class WgmmaCuteDsl(WgmmaPlanner):
     def mainloop_registers(self, plan: Plan, mainloop: Mainloop) -> int:
         promoted = mainloop.kind == "promoted"
         working = self.instruction_n(plan, mainloop) // 2 if promoted else 24 * max(2, mmas_down(plan))
-        working += 16 * (promoted and mainloop.b.converted)
+        working += 16 * mmas_down(plan) * (promoted and mainloop.b.converted)
         return accumulator_registers(plan) + scale_loads(plan, mainloop).registers + working
 
-    def can_preload(self, plan: Plan, mainloop: Mainloop) -> bool:
-        return mainloop.kind == "direct" or self.mainloop_registers(plan, mainloop) <= 192
+    def preloading(self, plan: Plan, mainloop: Mainloop) -> Preloading:
+        if mainloop.kind != "direct":
+            fits = self.mainloop_registers(plan, mainloop) <= _MOST_HELD
+            return Preloading(preload_registers(plan, mainloop) if fits else _LEAST_PRELOADS, shuffles=True)
+        one_subtile = plan.subtiles(mainloop.b.parts) == 1
+        # Lookups follow the first step, which a mainloop in PTX does not set apart.
+        looks_up = (one_subtile or not plan.subtiles_along_m) and not plan.least_width and mainloop.mma_bits < 32
+        # Ping-pong has a mainloop to hide them behind.
+        lookups = min(96, _MOST_HELD - accumulator_registers(plan)) * (looks_up and plan.consumers == 1)
+        return Preloading(preload_registers(plan, mainloop), lookups, one_subtile, shuffles=True)
 
     def spend_spare_memory(self, use: SharedUse, spare: int) -> Plan:
         """On output buffers, since an epilogue is over once its last subtiles lie in those."""
@@ -103,7 +123,7 @@ class WgmmaCuteDsl(WgmmaPlanner):
             epilogue=EpilogueArguments(recipe, schedule, "cutedsl"),
             roles=_roles(plan, params),
             shared_bytes=use.total,
-            cost=cost_of(recipe, use, params, tiles, overlaps_promotion=plan.warps == 8),
+            cost=cost_of(use, params, tiles),
             instructions=(mma_pattern(mainloop), "UTMALDG"),
             pdl=True,
             barriers=tuple(each for each in barriers if each.count),

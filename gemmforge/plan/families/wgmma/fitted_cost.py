@@ -1,4 +1,4 @@
-"""What a dense or batched kernel of 16-bit operands costs, from the rates that `python -m benchmarks.fit` found."""
+"""What dynamic tiles and quantised mainloops cost, from the rates that `python -m benchmarks.fit` found."""
 
 import json
 from dataclasses import dataclass, replace
@@ -6,10 +6,26 @@ from pathlib import Path
 
 from ....runtime.codec import decode
 from ....runtime.launch import Cost, DynamicTile, MemoryRates
+from ...mainloop import Mainloop
+from ...mainloop.formats import FORMATS
+from ...mainloop.operands import OperandTile
 from ...mainloop.tma import TmaLoad
-from .common import HALF_BYTES, SharedUse, WgmmaParams
+from ...plan import Plan
+from .common import HALF_BYTES, SharedUse, WgmmaParams, mmas_down
 
 RATES_FILE = Path(__file__).with_name("rates.json")
+
+
+@dataclass(frozen=True)
+class ThreadRates:
+    """Of a mainloop in which threads promote the accumulator, or decode an operand."""
+
+    promoted: float  # elements
+    decoding: float  # for as many codes as their format decodes in a cycle
+    contention: float  # the share of their time or the MMAs', whichever is less, that the other does not hide
+    alone: float  # times their time, if the SM has one warpgroup
+    wait: float  # between a warpgroup's MMAs, for each time that it waits for all of them
+    narrow: float  # columns that an instruction of no width would cost, to read its first operand
 
 
 @dataclass(frozen=True)
@@ -20,7 +36,7 @@ class Rates:
     loaded_bytes: float
     stage: float  # that a stage costs its producer
     latency: float  # of a stage's loads, which the other stages have to cover
-    outside_row: float  # that TMA loses on 64 elements of a row outside a tensor
+    outside_row: float  # that TMA loses on 128 bytes of a row outside a tensor
     outside_col: float  # the same, where K is not contiguous
     warp_instructions: float  # of an epilogue
     staged_bytes: float  # of an epilogue's inputs and outputs, while all other SMs move theirs
@@ -34,40 +50,75 @@ class Rates:
     gluon_launch: float
     split_elements: float  # of partial accumulators that are sent and added
     memory: MemoryRates
+    threads: ThreadRates | None = None
 
 
-RATES = decode(Rates, json.loads(RATES_FILE.read_bytes()))
+RATES = {name: decode(Rates, rates) for name, rates in json.loads(RATES_FILE.read_bytes()).items()}
 
 
-def fitted_cost(use: SharedUse, params: WgmmaParams, tiles: tuple[DynamicTile, ...], rates: Rates = RATES) -> Cost:
+def fit_of(plan: Plan, mainloop: Mainloop) -> str | None:
+    """The name of the rates that describe it."""
+    if any(tile.pretiled for tile in mainloop.operands):
+        return None
+    return "dynamic" if plan.least_width else mainloop.kind if mainloop.kind in RATES else None
+
+
+def fitted_cost(use: SharedUse, params: WgmmaParams, tiles: tuple[DynamicTile, ...], rates: Rates) -> Cost:
     plan = use.plan
     whole = _of_tile(use, params, plan.tile_m, plan.tile_n, plan.stages, rates)
+    if rates.threads:
+        return _with_threads(whole, use, params, rates.flops, rates.threads)
     return replace(
         whole, by_tile=tuple(_of_tile(use, params, tile.tile_m, tile.tile_n, tile.stages, rates) for tile in tiles)
     )
 
 
+def _with_threads(cost: Cost, use: SharedUse, params: WgmmaParams, flops: float, rates: ThreadRates) -> Cost:
+    plan, mainloop = use.plan, use.mainloop
+    (mma_m, mma_n), promotes = plan.mma_sides, mainloop.kind == "promoted"
+    mmas = 2 * mma_m * max(mma_n, rates.narrow + mma_n / 2) * plan.tile_k / flops
+    threads = promotes * mma_m * mma_n / rates.promoted
+    if mainloop.b.converted:
+        threads += plan.tile_n * plan.tile_k / FORMATS[mainloop.b.dtype.name].codes_per_cycle * rates.decoding
+    waits = mmas_down(plan) * mma_n // params.instruction_n if promotes else 1
+    # Gluon's warpgroups keep in step, unless they are consumers of their own.
+    apart = plan.warps // 4 if plan.backend == "cutedsl" else 1
+    serial = (mmas + rates.alone * threads) / apart + waits * rates.wait
+    step = max(mmas, threads) + rates.contention * min(mmas, threads)
+    return replace(cost, step=step, latency=max(cost.latency, serial))
+
+
+def element_bytes(tile: OperandTile) -> float:
+    """With its share of the scales."""
+    scales = tile.scales
+    scale_bits = len(scales.names) * scales.dtype.bits / (scales.block_rows * scales.block_k) if scales else 0
+    return round((tile.dtype.bits + scale_bits) / 8, 3)
+
+
 def _of_tile(use: SharedUse, params: WgmmaParams, tile_m: int, tile_n: int, stages: int, rates: Rates) -> Cost:
     plan, schedule = use.plan, use.schedule
-    row_bytes = 2 * plan.tile_k
+    a_bytes, b_bytes = (tile.dtype.bits * plan.tile_k / 8 for tile in use.mainloop.operands)  # of a row
 
     def missing(load: TmaLoad) -> float:
         if load.method == "tma_strips":
-            return -row_bytes / rates.loaded_bytes if load.side == "a" else 0
-        return (rates.outside_row if load.tile.k_major else rates.outside_col) * plan.tile_k / 64
+            return -a_bytes / rates.loaded_bytes if load.side == "a" else 0
+        return (
+            (rates.outside_row if load.tile.k_major else rates.outside_col)
+            * (a_bytes if load.side == "a" else b_bytes)
+            / 128
+        )
 
     elements = plan.subtile_rows * plan.subtile_n * schedule.program.parts  # of one subtile
     staged, direct = schedule.staged_bytes, schedule.direct_bytes
-    exchanges = sum(schedule.owners(value).warps > 1 for value in schedule.reductions)
-    subtile = schedule.issue_slots * plan.warps / rates.warp_instructions + rates.subtile + exchanges * rates.exchange
-    subtile += staged / rates.staged_bytes + direct / rates.direct_bytes
+    subtile = schedule.issue_slots * plan.warps / rates.warp_instructions + rates.subtile
+    subtile += schedule.exchanges * rates.exchange + staged / rates.staged_bytes + direct / rates.direct_bytes
     epilogue = tile_m * tile_n / elements * subtile
     exposure = rates.pingpong_exposure if plan.consumers > 1 else rates.cooperative_exposure
     small = plan.warps * plan.consumers == 4 and use.total <= HALF_BYTES
     return Cost(
         launch=rates.gluon_launch if plan.backend == "gluon" else rates.small_launch if small else rates.launch,
         step=2 * tile_m * tile_n * plan.tile_k / rates.flops,
-        load=(tile_m + tile_n) * row_bytes / rates.loaded_bytes + rates.stage,
+        load=(tile_m * a_bytes + tile_n * b_bytes) / rates.loaded_bytes + rates.stage,
         latency=rates.latency / stages,
         missing_row=missing(params.a),
         missing_col=missing(params.b),
@@ -75,6 +126,8 @@ def _of_tile(use: SharedUse, params: WgmmaParams, tile_m: int, tile_n: int, stag
         drain=(1 - exposure) * epilogue,
         split=tile_m * tile_n / rates.split_elements,
         ctas_per_sm=2 if small else 1,
+        a_element_bytes=element_bytes(use.mainloop.a),
+        element_bytes=element_bytes(use.mainloop.b),
         result_bytes=(staged + direct) / elements,
         rates=rates.memory,
     )

@@ -7,6 +7,7 @@ from ....recipe.model import Recipe
 from ....targets import Target
 from ...epilogue.arguments import EpilogueArguments
 from ...epilogue.layout import Layout, coalesced
+from ...epilogue.preloads import Preloading
 from ...kernel_spec import KernelSpec, WarpRole
 from ...mainloop import Mainloop
 from ...mainloop.operands import OperandTile
@@ -14,7 +15,15 @@ from ...mainloop.scales import ScaleReader
 from ...mainloop.tma import converted_tiles, gluon_load, pipeline_barriers, producer_warps
 from ...plan import Plan
 from ...scheduler import scheduler_of
-from .common import WgmmaParams, WgmmaPlanner, accumulator_registers, mma_pattern, mmas_down, order_barriers
+from .common import (
+    WgmmaParams,
+    WgmmaPlanner,
+    accumulator_registers,
+    mma_pattern,
+    mmas_down,
+    order_barriers,
+    preload_registers,
+)
 from .cost import cost_of
 from .tiles import TileShapes
 
@@ -62,8 +71,9 @@ class WgmmaGluon(WgmmaPlanner):
         second = mmas_down(plan) * self.instruction_n(plan, mainloop) // 2 if mainloop.kind == "promoted" else 0
         return accumulator_registers(plan) + second
 
-    def can_preload(self, plan: Plan, mainloop: Mainloop) -> bool:
-        return plan.consumers == 1 and (mainloop.kind == "direct" or self.mainloop_registers(plan, mainloop) < 128)
+    def preloading(self, plan: Plan, mainloop: Mainloop) -> Preloading:
+        fits = plan.consumers == 1 and (mainloop.kind == "direct" or self.mainloop_registers(plan, mainloop) < 128)
+        return Preloading(preload_registers(plan, mainloop) * fits)
 
     def kernel_spec(self, recipe: Recipe, plan: Plan) -> KernelSpec[GluonWgmmaParams]:
         use = self.checked_use(recipe, plan)
@@ -86,7 +96,7 @@ class WgmmaGluon(WgmmaPlanner):
             epilogue=EpilogueArguments(recipe, use.schedule, "gluon"),
             roles=(consumer, *second, WarpRole("producer", producer_warps(a), "load the operands", least)),
             shared_bytes=use.total,
-            cost=cost_of(recipe, use, params, overlaps_promotion=False),
+            cost=cost_of(use, params),
             instructions=(mma_pattern(mainloop), "UTMALDG"),
             pdl=True,
             barriers=tuple(each for each in barriers if each.count),

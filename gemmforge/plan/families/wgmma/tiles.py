@@ -65,7 +65,9 @@ class TileShapes:
         elif self.mma.kind == "dequantised_in_shared":
             shapes = (replace(shape, tile_k=k) for shape in self._direct_shapes() for k in (32, 64, 128))
         elif self.mma.converted:
-            shapes = (self._for_int4_as_fp8(m, n) for m in (16, 32, 64, 96, 128, 160, 192) for n in (64, 128, 256))
+            shapes = (self._for_int4_as_fp8(m, n) for m in (16, 32, 64, 96, 128, 160, 176, 192) for n in (64, 128, 256))
+        elif self.mma.kind == "promoted":
+            shapes = map(self._one_swizzle_deep, chain(self._direct_shapes(), self._promoted_shapes()))
         else:
             shapes = map(self._one_swizzle_deep, self._direct_shapes())
         if self.dynamic:
@@ -93,22 +95,12 @@ class TileShapes:
         return [
             wide,
             [self._multicast(self._pingpong(*size)) for size in pingpong],
-            [self._swapped_pingpong(m, 128) for m in (192, 176, 160) if self._suits_swapped_pingpong],
+            [self._swapped_pingpong(m, 128) for m in (192, 176, 160) if not self.program.ragged],
             square,
             [self._multicast(self._one_consumer(64, n)) for n in (128, 256)],
             [self._split_k(64, 64, 128), self._for_decoding(64), self._swapped(64, 64)],
             decode,
         ]
-
-    @property
-    def _suits_swapped_pingpong(self) -> bool:
-        """Swapped, a thread has no adjacent columns to share a Philox counter, and warps take turns at 16 columns.
-
-        Splits across warps were measured to double the time, and the cost model sees too little of either.
-        """
-        values = self.program.values
-        across_warps = any(value.op == "member" and value.detail[1] in (16, 32) for value in values)
-        return not (self.program.ragged or across_warps or any(value.op == "philox_words" for value in values))
 
     def _promoted_defaults(self) -> list[list[Plan]]:
         # Measured: block scales cost less in the wide tile, and the epilogue's column inputs in the tall one.
@@ -116,23 +108,34 @@ class TileShapes:
         best = ((128, 256), (256, 128)) if a.scale or b.scale else ((256, 128), (128, 256))
         sizes = (*best, (128, 192), (128, 128)) if self.clusters else ((128, 128), (128, 256))
         large = [self._multicast(self._cooperative(m, n), along_m=m < 256) for m, n in sizes]
-        offered = [
-            [*large, self._swapped(64, 128)],
-            [self._split_k(128, 128), self._split_k(128, 256), self._split_k(128, 192)],
-            [self._split_k(64, 128), self._swapped(64, 64)],
-            [self._swapped(16, 64), self._swapped(32, 64)],
+        large.append(self._swapped(64, 128))
+        square = [self._split_k(128, 128), self._split_k(128, 256), self._split_k(128, 192)]
+        short = [self._split_k(64, 128), self._swapped(64, 64)]
+        decode = [self._swapped(16, 64), self._swapped(32, 64)]
+        if not self.clusters:
+            return [large, square, short, decode]
+        # No one width fills the last wave at most sizes. Experts have tiles enough, but often few rows.
+        widths = (192,) if self.program.ragged else (192, 160, 64)
+        return [
+            large,
+            [self._multicast(self._cooperative(128, 192))] * (not self.program.ragged),
+            *([self._split_k(128, n)] for n in widths),
+            square,
+            [self._split_k(64, 64)] * (not self.program.ragged) + short,
+            [self._swapped(32, 128)],
+            decode,
         ]
-        if self.clusters and not b.scale:  # it would cut through the blocks of b's scales
-            offered.insert(1, [self._multicast(self._cooperative(128, 192))])
-        return offered
 
     def _register_defaults(self) -> list[list[Plan]]:
         """A step ends in a wait for its MMAs, so steps are as deep as shared memory allows."""
         deep, shallow = 1024 // self.recipe.b.dtype.bits, 512 // self.recipe.b.dtype.bits
         sizes = [
             [(256, 128, shallow), (128, 256, shallow), (128, 128, 64)],
+            [(192, 128, 64)],
             [(128, 256, shallow), (128, 128, shallow)],
+            [(96, 128, shallow)],
             [(64, 256, 128), (64, 128, 128), (64, 64, 128)],
+            [(64, 128, 128)],
             [(32, 128, deep), (32, 128, 128), (32, 64, 128)],
             [(16, 128, deep), (16, 128, 128), (16, 64, 128)],
             [(16, 64, deep)],
@@ -141,12 +144,12 @@ class TileShapes:
 
     def _int4_as_fp8_defaults(self) -> list[list[Plan]]:
         sizes = [
-            [(192, 128), (160, 128), (128, 128)],
-            [(128, 256), (128, 128)],
-            [(128, 128), (96, 128)],
+            [(192, 128), (176, 128)],
+            [(160, 128)],
+            [(128, 128)],
+            [(96, 128), (96, 64)],
             [(64, 128), (64, 64)],
             [(32, 128), (32, 64)],
-            [(16, 128), (16, 64)],
             [(16, 64)],
         ]
         return [[self._for_int4_as_fp8(*size) for size in some] for some in sizes]
@@ -173,6 +176,11 @@ class TileShapes:
         yield from (self._swapped(16, 64, 128), self._swapped(96, 64), self._swapped(192, 64))
         if self.program.granule(0) > 16 or not self.clusters:  # some groups along m fit no other tile
             yield from (self._swapped(m, n) for m in (32, 64, 96, 128, 160, 192, 224, 256) for n in (64, 128))
+
+    def _promoted_shapes(self) -> Iterator[Plan]:
+        yield from (self._multicast(self._cooperative(128, n)) for n in (256, 192, 160))
+        yield from (self._split_k(128, n) for n in (192, 160, 96))
+        yield from (self._swapped(m, 128) for m in (16, 32, 64, 96, 192))
 
     def _plan(self, m: int, n: int, k: int = 64, **fields: Any) -> Plan:
         group_m = round(_GROUP_ROWS / m)
@@ -229,7 +237,7 @@ class TileShapes:
 
         A small CTA's pipeline takes a third of shared memory, which was measured to be 7% faster than half.
         """
-        shape = replace(self._swapped(m, n, k), split_k=m <= 128)
+        shape = replace(self._swapped(m, n, k), split_k=self.clusters)
         if shape.tile_n >= 256 and shape.tile_n // self.program.parts % 128 == 0:
             return replace(shape, warps=8)
         stages = 4 if shape.tile_n == 64 and not has_four_ctas_per_sm(self.recipe, shape) else 3
