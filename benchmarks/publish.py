@@ -1,9 +1,10 @@
 """Render the suite's results into the tables of a docs page, and into the headline plot.
 
-In the page, all between the lines `<!-- figures -->` and `<!-- end of figures -->` is replaced. Given several
-results from one GPU model, each set comes from the last that holds it.
+In the page, the tables stand between the lines `<!-- figures -->` and `<!-- end of figures -->`. Given several results
+from one GPU model, each set comes from the last that holds it. A set that none holds keeps its table.
 """
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,14 +23,28 @@ _MODEL_SIZES, _FUSED = "Model sizes", "Fused"
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-def figures(results: Sequence[Result]) -> str:
-    parts, last = [], None
+def figures(results: Sequence[Result], published: str = "") -> str:
+    parts, last, kept = [], None, _sections(published)
     for one in load_suite():
-        result = _last_with(one.name, results)
-        if result:
-            parts += [_provenance(result)] * (result is not last) + [section(one, result.sets()[one.name])]
-            last = result
+        if result := _last_with(one.name, results):
+            kept[one.name] = _provenance(result), section(one, result.sets()[one.name])
+        if one.name in kept:
+            provenance, table = kept[one.name]
+            parts += [provenance] * (provenance != last) + [table]
+            last = provenance
     return "\n".join(parts)
+
+
+def _sections(published: str) -> dict[str, tuple[str, str]]:
+    """By set: the provenance that last came before it, and its own text."""
+    sections, provenance = {}, ""
+    for part in re.split(r"^(?=### |Measured on )", published, flags=re.MULTILINE)[1:]:
+        text = part.strip() + "\n"
+        if text.startswith("### "):
+            sections[text.splitlines()[0].removeprefix("### ")] = provenance, text
+        else:
+            provenance = text
+    return sections
 
 
 def headline(result: Result) -> str:
@@ -58,10 +73,10 @@ def main(paths: Sequence[Path], page: Path | None, picture: Path | None) -> None
 
     if page:
         before, _, rest = (page.read_text(encoding="utf-8") if page.exists() else "").partition(_START)
-        _, end, after = rest.partition(_END)
+        published, end, after = rest.partition(_END)
         if not end:
             raise click.UsageError(f"{page} needs the lines {_START} and {_END}")
-        write_atomically(page, f"{before}{_START}\n\n{text}\n{_END}{after}".encode())
+        write_atomically(page, f"{before}{_START}\n\n{figures(results, published)}\n{_END}{after}".encode())
     else:
         click.echo(text)
     if picture and plotted:

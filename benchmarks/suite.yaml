@@ -190,6 +190,26 @@ W4A16 with many rows:
   workloads:
     - {recipe: w4a16, m: [256, 1024], nk: [[6144, 4096], [4096, 14336], [10240, 8192], [5120, 25600]]}
 
+fp8 experts:
+  on_request: true
+  beside: DeepGEMM
+  limits:
+    - {of: ours, over: DeepGEMM, each: 1.10, geomean: 1.00}
+  workloads:
+    - recipe: grouped_fp8
+      sizes: [[16, 4096, 7168, 16], [640, 4096, 7168, 16], [3200, 4096, 7168, 16], [160, 7168, 2048, 16], [1600, 7168, 2048, 16], [8192, 7168, 2048, 16]]
+    - {recipe: grouped_fp8, uneven: true, sizes: [[384, 7168, 2048, 16], [4800, 7168, 2048, 16]]}
+
+mxfp4 experts:
+  on_request: true
+  beside: Humming
+  limits:
+    - {of: ours, over: Humming, each: 1.10, geomean: 1.00}
+  workloads:
+    - recipe: grouped_mxfp4
+      sizes: [[16, 5760, 2880, 16], [640, 5760, 2880, 16], [3200, 5760, 2880, 16], [160, 2880, 2880, 16], [1600, 2880, 2880, 16], [8192, 2880, 2880, 16]]
+    - {recipe: grouped_mxfp4, uneven: true, sizes: [[384, 5760, 2880, 16], [4800, 2880, 2880, 16]]}
+
 W4A8:
   on_request: true
   limits:

@@ -115,6 +115,8 @@ def test_the_suite_runs_and_its_result_is_published(small_suite, tmp_path):
     assert text.endswith("-->\nAfter\n")
     assert "stale" not in text
     assert all(words in text for words in (fake.GPU, "steady", "0.870", "MISSED"))
+    assert invoke(publish.main, tmp_path / "h.json", "--page", page).exit_code == 0
+    assert page.read_text() == text  # sets that the result lacks keep their tables
     assert "1024 x 128 x 16: 1.430" in "".join(ET.parse(picture).getroot().itertext())
     fused = replace(load_result(path), rows=sets["Fused"])
     assert "linear_gelu 8 x 128 x 16" in "".join(ET.fromstring(publish.headline(fused)).itertext())
