@@ -115,10 +115,10 @@ class TileShapes:
         if not self.clusters:
             return [large, square, short, decode]
         # No one width fills the last wave at most sizes. Experts have tiles enough, but often few rows.
-        widths = (192,) if self.program.ragged else (192, 160, 64)
+        widths = () if self.program.ragged else (192, 160, 64)
         return [
             large,
-            [self._multicast(self._cooperative(128, 192))] * (not self.program.ragged),
+            [self._multicast(self._cooperative(128, 192))],
             *([self._split_k(128, n)] for n in widths),
             square,
             [self._split_k(64, 64)] * (not self.program.ragged) + short,
