@@ -1,5 +1,6 @@
 """The cost model: how long a grid takes. Each estimate is the launch, the mainloops, and the exposed epilogues."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ _DRAM_BYTES_PER_NS = 2950.0
 _L2_BYTES_PER_NS = 16000.0  # effective, as CTAs see it: most of them read the same lines as other CTAs
 _OVERLAP = 4  # p of the p-norm over MMA, L2 and DRAM times: two limits that are nearly met slow each other down
 _PADDING_SHARE = 0.1  # of the MMA time under `ragged_m`, added for the power that padded rows draw
+_REACHED_BY_CLUSTERS = 0.9  # of the SMs
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,9 @@ def _fitted(tiling: Tiling, work: Work, wave_size: int, sms: int, rates: MemoryR
     rows = tiles / (e * tiling.cols(work))
     waves, steps = ceil_div(tiles, wave_size), ceil_div(ceil_div(k, tile_k), splits)
     ctas = min(tiles, wave_size) * multicast * splits
-    tiles_per_sm = max(waves, ceil_div(tiles * multicast * splits, sms))
+    # A cluster cannot span two GPCs, so large ones leave SMs idle, even if that puts more CTAs on the others.
+    reached = sms * _REACHED_BY_CLUSTERS if multicast * splits > 2 and cost.ctas_per_sm > 1 else sms
+    tiles_per_sm = max(waves, math.ceil(tiles * multicast * splits / reached))
 
     # Tensor cores that idle, or multiply padding, leave power to the others.
     busy = min(1, e * m * n * splits / (tiles_per_sm * sms * tile_m * tile_n))

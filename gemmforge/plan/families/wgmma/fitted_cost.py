@@ -6,12 +6,13 @@ from pathlib import Path
 
 from ....runtime.codec import decode
 from ....runtime.launch import Cost, DynamicTile, MemoryRates
+from ...epilogue.layout import Axis
 from ...mainloop import Mainloop
 from ...mainloop.formats import FORMATS
 from ...mainloop.operands import OperandTile
 from ...mainloop.tma import TmaLoad
 from ...plan import Plan
-from .common import HALF_BYTES, SharedUse, WgmmaParams, mmas_down
+from .common import HALF_BYTES, SharedUse, WgmmaParams, accumulator_strides, mmas_down
 
 RATES_FILE = Path(__file__).with_name("rates.json")
 
@@ -22,6 +23,8 @@ class ThreadRates:
 
     promoted: float  # elements
     decoding: float  # for as many codes as their format decodes in a cycle
+    scale: float  # for each scale of `a` that a thread takes in a step
+    step: float  # whatever the tile
     contention: float  # the share of their time or the MMAs', whichever is less, that the other does not hide
     alone: float  # times their time, if the SM has one warpgroup
     wait: float  # between a warpgroup's MMAs, for each time that it waits for all of them
@@ -80,11 +83,13 @@ def _with_threads(cost: Cost, use: SharedUse, params: WgmmaParams, flops: float,
     threads = promotes * mma_m * mma_n / rates.promoted
     if mainloop.b.converted:
         threads += plan.tile_n * plan.tile_k / FORMATS[mainloop.b.dtype.name].codes_per_cycle * rates.decoding
+    if mainloop.a.scales:
+        threads += plan.warps * len(Axis.of(plan.tile_m, accumulator_strides(plan)[0]).offsets) * rates.scale
     waits = mmas_down(plan) * mma_n // params.instruction_n if promotes else 1
     # Gluon's warpgroups keep in step, unless they are consumers of their own.
     apart = plan.warps // 4 if plan.backend == "cutedsl" else 1
     serial = (mmas + rates.alone * threads) / apart + waits * rates.wait
-    step = max(mmas, threads) + rates.contention * min(mmas, threads)
+    step = max(mmas, threads) + rates.contention * min(mmas, threads) + rates.step
     return replace(cost, step=step, latency=max(cost.latency, serial))
 
 

@@ -12,7 +12,6 @@ from ...epilogue.lower import lower
 from ...mainloop.formats import FORMATS
 from ...mainloop.kinds import PROMOTION_K, choose_mma
 from ...plan import Plan
-from ...row_scales import in_mainloop
 from ...scheduler import problem_of, suited_to_problem
 from .dynamic import LEAST_STEP, is_plain
 
@@ -58,7 +57,7 @@ class TileShapes:
         if self.mma.kind == "dequantised_in_registers":
             shapes = (
                 self._for_weights(m, n, k)
-                for m in (16, 32, 64, 96, 128, 160, 192, 224, 256)
+                for m in (16, 32, 48, 64, 96, 128, 160, 192, 224, 256)
                 for n in (64, 128, 256)
                 for k in ((128, 256) if m <= 64 else (64, 128))
             )
@@ -103,25 +102,24 @@ class TileShapes:
         ]
 
     def _promoted_defaults(self) -> list[list[Plan]]:
-        # Measured: block scales cost less in the wide tile, and the epilogue's column inputs in the tall one.
-        a, b = (in_mainloop(self.recipe, side) for side in "ab")
-        best = ((128, 256), (256, 128)) if a.scale or b.scale else ((256, 128), (128, 256))
-        sizes = (*best, (128, 192), (128, 128)) if self.clusters else ((128, 128), (128, 256))
-        large = [self._multicast(self._cooperative(m, n), along_m=m < 256) for m, n in sizes]
-        large.append(self._swapped(64, 128))
+        """No one width fills the last wave at most sizes. Experts have tiles enough, but often few rows."""
+        tall = self._multicast(self._cooperative(256, 128), along_m=False)
+        large = [self._cooperative(128, 256), tall, self._cooperative(128, 192), self._cooperative(128, 128)]
         square = [self._split_k(128, 128), self._split_k(128, 256), self._split_k(128, 192)]
         short = [self._split_k(64, 128), self._swapped(64, 64)]
         decode = [self._swapped(16, 64), self._swapped(32, 64)]
         if not self.clusters:
-            return [large, square, short, decode]
-        # No one width fills the last wave at most sizes. Experts have tiles enough, but often few rows.
-        widths = () if self.program.ragged else (192, 160, 64)
+            return [[self._cooperative(128, 128), large[0], self._swapped(64, 128)], square, short, decode]
+        offered = [[*large, self._swapped(64, 128)], [self._multicast(self._cooperative(128, 192))]]
+        if self.program.ragged:
+            return [*offered, square, short, [self._swapped(32, 128)], decode]
         return [
-            large,
-            [self._multicast(self._cooperative(128, 192))],
-            *([self._split_k(128, n)] for n in widths),
-            square,
-            [self._split_k(64, 64)] * (not self.program.ragged) + short,
+            *offered,
+            [self._split_k(128, 192)],
+            [self._multicast(self._cooperative(128, 160))],
+            [self._split_k(128, 96), *square],
+            [self._multicast(self._one_consumer(64, 128))],
+            [self._split_k(64, 64), *short],
             [self._swapped(32, 128)],
             decode,
         ]
@@ -129,18 +127,24 @@ class TileShapes:
     def _register_defaults(self) -> list[list[Plan]]:
         """A step ends in a wait for its MMAs, so steps are as deep as shared memory allows."""
         deep, shallow = 1024 // self.recipe.b.dtype.bits, 512 // self.recipe.b.dtype.bits
-        sizes = [
-            [(256, 128, shallow), (128, 256, shallow), (128, 128, 64)],
-            [(192, 128, 64)],
-            [(128, 256, shallow), (128, 128, shallow)],
-            [(96, 128, shallow)],
-            [(64, 256, 128), (64, 128, 128), (64, 64, 128)],
-            [(64, 128, 128)],
-            [(32, 128, deep), (32, 128, 128), (32, 64, 128)],
-            [(16, 128, deep), (16, 128, 128), (16, 64, 128)],
-            [(16, 64, deep)],
-        ]
-        return [[self._for_weights(*size) for size in some] for some in sizes]
+        if self.program.ragged or self.program.parts > 1:  # experts have tiles enough, and parts need the width
+            between = [
+                [(160, 128, shallow)] * (self.program.parts == 1),
+                [(128, 256, shallow), (128, 128, shallow)],
+                [(96, 256, shallow)],
+                [(64, 256, 128), (64, 128, 128), (64, 64, 128)],
+                [(48, 256, 128)],
+                [(32, 128, deep), (32, 128, 128), (32, 64, 128)],
+            ]
+        else:
+            between = [
+                *([(rows, 128, shallow)] for rows in (224, 160, 128, 96)),
+                [(64, 128, deep), (64, 128, 128), (64, 64, 128)],
+                [(32, 64, deep), (32, 64, 128)],
+            ]
+        large = [(256, 128, shallow), (128, 256, shallow), (128, 128, 64)]
+        decode = [[(16, 128, deep), (16, 128, 128), (16, 64, 128)], [(16, 64, deep)]]
+        return [[self._for_weights(*size) for size in some] for some in (large, *between, *decode)]
 
     def _int4_as_fp8_defaults(self) -> list[list[Plan]]:
         sizes = [
@@ -149,7 +153,7 @@ class TileShapes:
             [(128, 128)],
             [(96, 128), (96, 64)],
             [(64, 128), (64, 64)],
-            [(32, 128), (32, 64)],
+            [(32, 64)],
             [(16, 64)],
         ]
         return [[self._for_int4_as_fp8(*size) for size in some] for some in sizes]
