@@ -40,18 +40,18 @@ def judge(one_set: Set, rows: Sequence[Row]) -> list[LimitVerdict]:
 def section(one_set: Set, rows: Sequence[Row]) -> str:
     """The set's figures, and then its limits, as Markdown."""
     lines = [[each.rule, each.reached, "holds" if each.holds else "MISSED"] for each in judge(one_set, rows)]
-    tables = [_by_range(rows) if one_set.drawn else table(rows)] if rows else []
+    tables = [_by_range(rows, one_set.limits[0].over) if one_set.drawn else table(rows)] if rows else []
     return "\n\n".join([f"### {one_set.name}", *tables, markdown([["Limit", "Reached", "Verdict"], *lines])]) + "\n"
 
 
-def _by_range(rows: Sequence[Row]) -> str:
+def _by_range(rows: Sequence[Row], baseline: str) -> str:
     """By recipe and number of tokens, which is K in a weight's gradient."""
     groups: dict[tuple[str, int], list[tuple[float, Row]]] = {}
     for row in rows:
-        if ratio := row.ratio(OURS):
+        if ratio := row.ratio(OURS, baseline):
             tokens = row.size.k if "_tn_" in row.recipe else row.size.m
             groups.setdefault((row.recipe, bisect_left(_RANGE_ENDS, tokens)), []).append((ratio, row))
-    lines = [["Recipe", "Tokens", "Sizes", "ours, geomean", "Worst", "At M x N x K"]]
+    lines = [["Recipe", "Tokens", "Sizes", f"ours / {baseline}, geomean", "Worst", "At M x N x K"]]
     for (recipe, place), pairs in sorted(groups.items()):
         worst, row = max(pairs, key=lambda pair: pair[0])
         tokens = f"{(0, *_RANGE_ENDS)[place] + 1} to {_RANGE_ENDS[place]}"

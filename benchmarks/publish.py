@@ -88,11 +88,12 @@ def _last_with(name: str, results: Sequence[Result]) -> Result | None:
 
 
 def _provenance(result: Result) -> str:
-    machine = result.machine
+    """Without the options that only choose the sets and name files."""
+    machine, command = result.machine, re.sub(r" --(set|out|result) ('[^']*'|\S+)", "", result.command)
     regime = next(text for name, text in REGIMES.items() if name == result.regime)
     return (
         f"Measured on {result.date} on an {machine['gpu']} (torch {machine['torch']}, {machine['runtime']}) with "
-        f"`{result.command}`.\nThe regime is {result.regime}: {regime}. Ratios are time over the baseline's.\n"
+        f"`{command}`.\nThe regime is {result.regime}: {regime}. Ratios are time over the baseline's.\n"
     )
 
 
