@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 
 import torch
 
@@ -61,11 +62,16 @@ def half_of_the_sms_held(where, streams):
     try:
         while flags.tolist()[1] < grid.blocks:
             pass
+        start = time.monotonic()
         yield
+        launching = time.monotonic() - start
         for stream in streams:
             stream.synchronize()
     finally:
         flags[:1].copy_(stop)
         own.synchronize()
     if flags.tolist()[2]:
-        raise TimeoutError("the launches did not end while half of the SMs were held")
+        # If that is all of the time, some call on the host waited for the GPU, and no kernel is to blame.
+        raise TimeoutError(
+            f"the launches did not end while half of the SMs were held; making them took {launching:.1f} s"
+        )

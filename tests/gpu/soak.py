@@ -52,8 +52,11 @@ def soak(recipe, function, launches, draw, device):
             calls += [(label, moved, pinned, stream) for stream in draw.choices(streams, k=LAUNCHES_A_PLACEMENT)]
         attempts = _attempts(calls)
         if device.type == "cuda" and draw.random() < SHARE_BESIDE_A_HOG:
-            with half_of_the_sms_held(device, [stream or torch.cuda.current_stream() for stream in streams]):
-                attempts += _attempts(calls)
+            try:
+                with half_of_the_sms_held(device, [stream or torch.cuda.current_stream() for stream in streams]):
+                    attempts += _attempts(calls)
+            except TimeoutError as error:
+                faults.append(f"{error}: {'; '.join(dict.fromkeys(label for label, *_ in calls))}")
             counts.update({"beside a hog": len(calls)})
         _wait(device)
         wrong = torch.stack([attempt.faults for _, _, attempt in attempts]).any(1).tolist()
