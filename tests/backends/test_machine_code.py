@@ -35,11 +35,13 @@ def test_a_sample_recipe_builds(path, tmp_path):
     assert built.image.startswith(b"\x7fELF") and not built.resources["spilled_bytes"]
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_contiguous_reads_are_wide_loads(backend, tmp_path):
+@pytest.mark.parametrize(
+    ("backend", "index"), [("gluon", "col(acc) % 64"), *((backend, "col(acc) + 64") for backend in BACKENDS)]
+)
+def test_contiguous_reads_are_wide_loads(backend, index, tmp_path):
     """Each table has another element size, so an instruction's width tells whose load it is."""
     recipe = inline(
-        "out = acc + along[col(acc) + 64] + strided[3 * col(acc)] + shared[col(acc) // 8]",
+        f"out = acc + along[{index}] + strided[3 * col(acc)] + shared[col(acc) // 8]",
         inputs={"along": tensor("f32", "any"), "strided": tensor("bf16", "any"), "shared": tensor("i8", "any")},
     )
     built = compiled(recipe, (Plan(HOPPER, backend, 64, 32, 64, 2, 4, subtile_n=32, prefetch=0, buffers=1),), tmp_path)
@@ -58,3 +60,21 @@ def test_only_a_batch_invariant_epilogue_has_no_fma(backend, invariant, tmp_path
     built = compiled(recipe, (Plan(HOPPER, backend, 64, 32, 64, 2, 4, subtile_n=32, prefetch=0, buffers=1),), tmp_path)
     listing = subprocess.check_output([toolchain.nvidia_tool("nvdisasm"), "--no-dataflow", built.binary], text=True)
     assert ("FFMA" not in listing) == invariant
+
+
+def machine_code(recipe, tmp_path):
+    """Of a tile in which a thread holds 2 rows of 4 pairs of columns."""
+    plan = Plan(HOPPER, "cutedsl", 64, 32, 64, 2, 4, subtile_n=32, prefetch=0, buffers=1)
+    binary = compiled(recipe, (plan,), tmp_path).binary
+    return subprocess.check_output([toolchain.nvidia_tool("nvdisasm"), "--no-dataflow", binary], text=True)
+
+
+def test_a_periodic_vector_is_one_wide_load_that_lanes_share(tmp_path):
+    code = machine_code(inline("out = acc + along[col(acc) % 64]", inputs={"along": tensor("f32", 64)}), tmp_path)
+    assert re.findall(r"\bLDG\.E(?:\.[US]?(\d+))?", code) == ["64"]
+
+
+def test_philox_runs_once_for_the_columns_that_share_a_counter(tmp_path):
+    code = machine_code(inline("out = acc * uniform(seed, acc)", inputs={"seed": "int"}), tmp_path)
+    # 16 elements are 4 counters, and each takes 10 rounds of 2 products, of which the first few are shared.
+    assert 4 * 14 <= len(re.findall(r"IMAD\.WIDE\.U32 .*-0x(?:2daee0ad|326172a9)", code)) <= 4 * 20
