@@ -40,8 +40,8 @@ from .model_sizes import draw
 from .suite import load_suite
 
 _SEED = 1
-# By the name of the rates, and by recipe: how many sizes, and how they are drawn.
 _QUANTISED = {"m": (1, 6000), "block": 128}
+# By the name of the rates, and by recipe: how many sizes, and how they are drawn.
 _DRAWS: dict[str, dict[str, tuple[int, dict[str, Any]]]] = {
     "dynamic": {
         "linear": (330, {}),

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import torch
-
 from gemmforge.bench.machine import Machine
 from gemmforge.bench.timing import Method, race, rotation
 from gemmforge.build.function import function_of
@@ -28,7 +26,7 @@ class Sweep:
     def __init__(self, seconds: float) -> None:
         self._machine, self._method = Machine(), Method(seconds, least_rounds=3, turn_microseconds=_TURN_MICROSECONDS)
         self._functions: dict[str, Function] = {}
-        self.sms: int = torch.cuda.get_device_properties(self._machine.device).multi_processor_count
+        self.sms: int = open_gpu(self._machine.device).sms
 
     def race(self, kernels: Sequence[Built], size: Size) -> dict[str, Any]:
         recipe, machine = kernels[0].recipe, self._machine

@@ -80,10 +80,9 @@ def _load(spec: KernelSpec[FamilyParams], read: Value) -> str:
         "contiguous": f"contiguous, {lanes.width} at a time ({lanes.width * read.detail.dtype.storage_bytes} bytes)",
         "gather": "gather",
     }[lanes.kind]
-    when = ", one subtile ahead" * (read in schedule.early.preloads) + ", once for the tile" * (
-        read in schedule.early.lookups
-    )
-    return f"{label}: {how}{when}"
+    if read in schedule.early.lookups:
+        return f"{label}: {how}, once for the tile"
+    return f"{label}: {how}{', one subtile ahead' * (read in schedule.early.preloads)}"
 
 
 def _reduction(spec: KernelSpec[FamilyParams], value: Value) -> str:

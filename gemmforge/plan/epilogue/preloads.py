@@ -67,7 +67,8 @@ class EarlyReads:
             if words <= room:
                 registers += words
                 self.preloads.append(read)
-                self.spread.update([read] * spread)
+                if spread:
+                    self.spread.add(read)
 
     def _choose_lookups(self, preloading: Preloading) -> None:
         registers = 0

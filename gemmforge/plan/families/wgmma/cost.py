@@ -60,7 +60,7 @@ def _cost_in_16_bits(use: SharedUse, params: WgmmaParams) -> Cost:
     # Where loads are the limit, the pipeline fills during an epilogue, and the MMAs soon catch up.
     overlapped = plan.consumers > 1 or load > 1.5 * step
     one_warpgroup = plan.warps * plan.consumers == 4 and not a.access.gathered
-    waits = _LOOKUP * bool(schedule.lookup_registers) + _EXCHANGE * schedule.exchanges
+    looks_up = plan.consumers > 1 and schedule.lookup_registers
     return Cost(
         launch=1000,
         step=round(step + 4, 1),
@@ -69,7 +69,7 @@ def _cost_in_16_bits(use: SharedUse, params: WgmmaParams) -> Cost:
         missing_row=round(missing_row, 2),
         tile=round(_EXPOSED * epilogue if overlapped else epilogue),
         drain=round((1 - _EXPOSED) * epilogue if overlapped else 0),
-        waits=plan.subtiles(b.parts) * waits if plan.consumers > 1 and schedule.lookup_registers else 0,
+        waits=plan.subtiles(b.parts) * (_LOOKUP + _EXCHANGE * schedule.exchanges) if looks_up else 0,
         ctas_per_sm=2 if one_warpgroup and use.total <= HALF_BYTES else 1,
         split=round(600 + plan.tile_m * plan.tile_n / 8),
     )

@@ -63,7 +63,8 @@ def fit_of(plan: Plan, mainloop: Mainloop) -> str | None:
     """The name of the rates that describe it."""
     if any(tile.pretiled for tile in mainloop.operands):
         return None
-    return "dynamic" if plan.least_width else mainloop.kind if mainloop.kind in RATES else None
+    name = "dynamic" if plan.least_width else mainloop.kind
+    return name if name in RATES else None
 
 
 def fitted_cost(use: SharedUse, params: WgmmaParams, tiles: tuple[DynamicTile, ...], rates: Rates) -> Cost:
@@ -86,7 +87,7 @@ def _with_threads(cost: Cost, use: SharedUse, params: WgmmaParams, flops: float,
     if mainloop.a.scales:
         threads += plan.warps * len(Axis.of(plan.tile_m, accumulator_strides(plan)[0]).offsets) * rates.scale
     waits = mmas_down(plan) * mma_n // params.instruction_n if promotes else 1
-    # Gluon's warpgroups keep in step, unless they are consumers of their own.
+    # Gluon's warpgroups keep in step, so neither fills the other's waits.
     apart = plan.warps // 4 if plan.backend == "cutedsl" else 1
     serial = (mmas + rates.alone * threads) / apart + waits * rates.wait
     step = max(mmas, threads) + rates.contention * min(mmas, threads) + rates.step
@@ -105,13 +106,10 @@ def _of_tile(use: SharedUse, params: WgmmaParams, tile_m: int, tile_n: int, stag
     a_bytes, b_bytes = (tile.dtype.bits * plan.tile_k / 8 for tile in use.mainloop.operands)  # of a row
 
     def missing(load: TmaLoad) -> float:
+        row_bytes = a_bytes if load.side == "a" else b_bytes
         if load.method == "tma_strips":
-            return -a_bytes / rates.loaded_bytes if load.side == "a" else 0
-        return (
-            (rates.outside_row if load.tile.k_major else rates.outside_col)
-            * (a_bytes if load.side == "a" else b_bytes)
-            / 128
-        )
+            return -row_bytes / rates.loaded_bytes if load.side == "a" else 0
+        return (rates.outside_row if load.tile.k_major else rates.outside_col) * row_bytes / 128
 
     elements = plan.subtile_rows * plan.subtile_n * schedule.program.parts  # of one subtile
     staged, direct = schedule.staged_bytes, schedule.direct_bytes

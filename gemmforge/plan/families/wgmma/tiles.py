@@ -241,7 +241,7 @@ class TileShapes:
 
         A small CTA's pipeline takes a third of shared memory, which was measured to be 7% faster than half.
         """
-        shape = replace(self._swapped(m, n, k), split_k=self.clusters)
+        shape = self._swapped(m, n, k)
         if shape.tile_n >= 256 and shape.tile_n // self.program.parts % 128 == 0:
             return replace(shape, warps=8)
         stages = 4 if shape.tile_n == 64 and not has_four_ctas_per_sm(self.recipe, shape) else 3
