@@ -1,7 +1,7 @@
-"""Fit the costs of Hopper's dynamic tiles and quantised mainloops, and check them on sizes that the fit leaves out.
+"""Fit the costs of Hopper's kernels, and check them on sizes that the fit leaves out.
 
-`measure` builds the kernels, and on a GPU times every launch that the present rates put near the best. `solve` needs
-no GPU. The sizes come from another seed than the suite's.
+`measure` builds the default kernels, and on a GPU times every launch that the present rates put near the best.
+`solve` needs no GPU. The sizes come from another seed than the suite's.
 """
 
 import dataclasses
@@ -25,7 +25,7 @@ from gemmforge.build.store import Built
 from gemmforge.cli.measuring import deadline_in, minutes_option
 from gemmforge.files import write_atomically
 from gemmforge.paths import RECIPES
-from gemmforge.plan.candidates import candidates, kernel_spec
+from gemmforge.plan.candidates import fallback_chains, kernel_spec
 from gemmforge.plan.families.wgmma.common import SharedUse
 from gemmforge.plan.families.wgmma.fitted_cost import RATES, RATES_FILE, Rates, fit_of, fitted_cost
 from gemmforge.plan.plan import Plan
@@ -34,24 +34,25 @@ from gemmforge.recipe.load import find_recipe_files, load_recipes
 from gemmforge.recipe.model import Recipe, Size
 from gemmforge.runtime.codec import decode, encode
 from gemmforge.runtime.estimate import Tiling, Work, estimate
+from gemmforge.runtime.stream_k import StreamK
 from gemmforge.targets import DEFAULT_TARGET
 
 from .model_sizes import draw
 from .suite import load_suite
 
 _SEED = 1
-_QUANTISED = {"m": (1, 6000), "block": 128}
+_IN_BLOCKS = {"m": (1, 6000), "block": 128}
 # By the name of the rates, and by recipe: how many sizes, and how they are drawn.
 _DRAWS: dict[str, dict[str, tuple[int, dict[str, Any]]]] = {
-    "dynamic": {
-        "linear": (330, {}),
-        "matmul_nn_bf16": (50, {"product": "input"}),
-        "matmul_tn_bf16": (50, {"product": "weight"}),
-        "residual_sumsq": (50, {}),
-        "rmsnorm_swiglu": (50, {}),
+    "direct": {
+        "linear": (300, {}),
+        "matmul_nn_bf16": (40, {"product": "input"}),
+        "matmul_tn_bf16": (40, {"product": "weight"}),
+        **dict.fromkeys(("residual_sumsq", "residual_norm", "rmsnorm_swiglu"), (45, _IN_BLOCKS)),
+        **dict.fromkeys(("linear_gelu", "rope", "qk_norm", "lm_head", "swiglu_parts", "w8a8_int8"), (25, _IN_BLOCKS)),
     },
-    "promoted": {"fp8_blockwise": (110, _QUANTISED), "w8a8_fp8": (40, _QUANTISED), "w4a8": (30, _QUANTISED)},
-    "dequantised_in_registers": {"w4a16": (110, _QUANTISED), "mxfp4": (30, _QUANTISED)},
+    "promoted": {"fp8_blockwise": (100, _IN_BLOCKS), "w8a8_fp8": (40, _IN_BLOCKS), "w4a8": (25, _IN_BLOCKS)},
+    "dequantised_in_registers": {"w4a16": (90, _IN_BLOCKS), "mxfp4": (25, _IN_BLOCKS)},
 }
 _MOST_MULTIPLICATIONS = 5 * 10**11  # a larger size takes long to time, and shows nothing new
 _HELD_OUT = 4  # one size in so many
@@ -118,9 +119,10 @@ def solve(out: Path, names: Sequence[str]) -> None:
 
 
 def fitted_plans(recipe: Recipe) -> list[Plan]:
-    plans = candidates(recipe, DEFAULT_TARGET, "cutedsl", Size(4096, 4096, 4096))
-    fitted = (plan for plan in plans if fit_of(plan, kernel_spec(recipe, plan).mainloop))
-    return sorted(fitted, key=lambda plan: (-plan.consumers, -plan.tile_m, plan.label))
+    chains = (
+        chain for backend in DEFAULT_TARGET.backends for chain in fallback_chains(recipe, DEFAULT_TARGET, backend)
+    )
+    return [plan for plan, *_ in chains if fit_of(kernel_spec(recipe, plan).mainloop)]
 
 
 def fit_sizes(name: str) -> Iterator[tuple[str, Size]]:
@@ -140,12 +142,13 @@ class Races:
         self._specs: dict[str, Any] = {}
         self._launches = []
         for race in races:
+            work = decode(Work, race["work"])
             for launch in race["launches"]:
                 key = json.dumps([race["recipe"], launch["plan"]])
                 if key not in self._specs:
                     plan = plan_from_json(launch["plan"], DEFAULT_TARGET)
                     self._specs[key] = kernel_spec(recipes[race["recipe"]], plan)
-                self._launches.append((key, Work(*race["size"]), launch))
+                self._launches.append((key, work, launch))
         self.race = np.repeat(np.arange(len(races)), [len(race["launches"]) for race in races])
         self.measured = np.array([1e3 * launch["microseconds"] for _, _, launch in self._launches])
         self.best = np.array([self.measured[self.race == each].min() for each in range(len(races))])
@@ -158,7 +161,7 @@ class Races:
         estimates = []
         for key, work, launch in self._launches:
             cost = costs[key] if launch["tile"] is None else costs[key].by_tile[launch["tile"]]
-            tiling = Tiling._make((*launch["tiling"], cost))
+            tiling = Tiling._make((*launch["tiling"], cost, StreamK(*launch["stream_k"])))
             estimates.append(estimate(tiling, work, launch["clusters"], self._sms))
         return np.array(estimates)
 

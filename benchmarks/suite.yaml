@@ -207,8 +207,33 @@ mxfp4 experts:
     - {of: ours, over: Humming, each: 1.10, geomean: 1.00}
   workloads:
     - recipe: grouped_mxfp4
-      sizes: [[16, 5760, 2880, 16], [640, 5760, 2880, 16], [3200, 5760, 2880, 16], [160, 2880, 2880, 16], [1600, 2880, 2880, 16], [8192, 2880, 2880, 16]]
-    - {recipe: grouped_mxfp4, uneven: true, sizes: [[384, 5760, 2880, 16], [4800, 2880, 2880, 16]]}
+      sizes: &even [[16, 5760, 2880, 16], [640, 5760, 2880, 16], [3200, 5760, 2880, 16], [160, 2880, 2880, 16], [1600, 2880, 2880, 16], [8192, 2880, 2880, 16]]
+    - {recipe: grouped_mxfp4, uneven: true, sizes: &uneven [[384, 5760, 2880, 16], [4800, 2880, 2880, 16]]}
+
+mxfp4 experts, packed:
+  on_request: true
+  beside: Humming
+  limits:
+    - {of: ours, over: Humming, each: 1.10, geomean: 1.00}
+  workloads:
+    - {recipe: grouped_mxfp4_packed, sizes: *even}
+    - {recipe: grouped_mxfp4_packed, uneven: true, sizes: *uneven}
+
+Packed W4A16:
+  on_request: true
+  beside: w4a16
+  limits:
+    - {of: ours, over: w4a16, geomean: 0.97}
+  workloads:
+    - {recipe: w4a16_packed, m: [1, 64, 512], nk: [[6144, 4096], [5120, 25600]]}
+
+Packed mxfp4:
+  on_request: true
+  beside: mxfp4
+  limits:
+    - {of: ours, over: mxfp4, geomean: 0.97}
+  workloads:
+    - {recipe: mxfp4_packed, m: [1, 64, 512], nk: [[6144, 4096], [5120, 25600]]}
 
 W4A8:
   on_request: true

@@ -66,6 +66,9 @@ _FEATURES = {
         {"a": {"dtype": "f16", "transform": transform}} for transform in ("inter_warp", "intra_warp")
     ],
     "Pre-tiled: `ldmatrix`": [{"a": {"dtype": "f16", "transform": "ldmatrix"}}],
+    "`transform: packed`": [
+        {"b": {"dtype": "e2m1", "scale": {"dtype": "e8m0", "block": [1, 32]}, "transform": "packed"}}
+    ],
 }
 
 

@@ -66,6 +66,7 @@ def _plan(spec: KernelSpec[FamilyParams]) -> list[str]:
         "operands are swapped, so that b fills the MMA's rows": plan.swap_ab,
         f"clusters of {plan.cluster_m} x {plan.cluster_n} CTAs multicast their loads": plan.cluster > 1,
         f"K may be split up to {spec.launch.most_splits} ways": spec.launch.most_splits > 1,
+        "stream-K: all SMs may share the K of the last wave's tiles": plan.stream_k,
     }
     return [line for line, holds in lines.items() if holds]
 

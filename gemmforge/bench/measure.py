@@ -132,6 +132,7 @@ def verified(problem: Problem, kernels: Sequence[Built]) -> tuple[Function, str,
     if grid.tile:
         what += f" at {grid.tile.tile_m}x{grid.tile.tile_n}_c{grid.cluster_m}x{grid.cluster_n}"
     what += f", K split {splits} ways" * (splits > 1)
+    what += f", the last wave's K split {grid.stream_k.splits} ways" * (grid.stream_k.splits > 1)
     if fault := problem.fault_of(function):
         raise Refused(f"{what}: {fault}")
     return function, what, built.sha256

@@ -11,6 +11,7 @@ from ..dtypes import F32, TF32
 from ..recipe.model import Operand, Recipe
 from ..runtime.bits import bits_of
 from ..runtime.integers import ceil_div
+from ..runtime.packing import pack_codes, unpack_codes
 from .formats import decode, encode
 
 Side = Literal["a", "b"]
@@ -62,6 +63,8 @@ def read_matrix(recipe: Recipe, side: Side, stored: Tensor, scale: Tensor | None
         stored = stored.view(torch.uint8)
     if operand.transform != "none":
         stored = untile(stored, side, operand.transform)
+    if operand.packed:
+        stored = unpack_codes(stored, operand.dtype.name)
 
     data = _as_rows(stored) if k_major else stored.mT
 
@@ -91,6 +94,8 @@ def store_matrix(recipe: Recipe, side: Side, values: Tensor) -> Tensor:
     bits = bits_of(stored)
     if operand.transform != "none":
         bits = tile(bits, side, operand.transform)
+    if operand.packed:
+        bits = pack_codes(bits, operand.dtype.name)
     return (bits if k_major else bits.mT).contiguous().view(stored.dtype)
 
 

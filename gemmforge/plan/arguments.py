@@ -71,6 +71,12 @@ def pointer_view(view: View, storage: str, item_bytes: int, rank: int) -> Kernel
     return KernelArgument(view.name, "view", parameters, view, storage, item_bytes)
 
 
+def address(view: View, storage: str, item_bytes: int) -> KernelArgument:
+    """A view whose extent the kernel knows otherwise."""
+    pointer = Parameter(view.name, "pointer", "pointer", view.name)
+    return KernelArgument(view.name, "scalar", (pointer,), view, storage, item_bytes)
+
+
 def index_list(name: str) -> KernelArgument:
     """Row indices. The size of one is a parameter, so that one binary takes i32 and i64."""
     argument = pointer_view(View(name, name, False, 4), "i32", 4, 1)
@@ -109,7 +115,7 @@ def broadcast(side: str) -> list[KernelArgument]:
     return [KernelArgument(name, "scalar", (Parameter(name, "broadcast", "i32", side, dim),)) for dim, name in names]
 
 
-def chosen(name: str, kind: Literal["tile", "geometry"]) -> KernelArgument:
+def chosen(name: str, kind: Literal["tile", "geometry", "stream_k"]) -> KernelArgument:
     """A value that each launch chooses."""
     return KernelArgument(name, "scalar", (Parameter(name, kind, "i32", name),))
 

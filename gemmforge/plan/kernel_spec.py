@@ -59,12 +59,14 @@ class KernelSpec(Generic[Params]):
     cost: Cost
     instructions: tuple[str, ...]  # patterns that the machine code must hold
     pdl: bool = False
+    early_steps: int = 0  # of `b`, that are prefetched into L2 before the wait for the previous kernel
     barriers: tuple[Barriers, ...] = ()
     regions: tuple[SharedRegion, ...] = ()  # in CuTeDSL
     tiles: tuple[SharedTiles, ...] = ()  # in Gluon
     dynamic: tuple[KernelArgument, ...] = ()  # each takes the place of the constant that has its name
     dynamic_tiles: tuple[DynamicTile, ...] = ()
     unmasked_interior: bool = False  # tiles that touch no edge get a copy of the epilogue without masks
+    groups_stores: bool = False  # several subtiles leave shared memory after one barrier
 
     @property
     def arguments(self) -> list[KernelArgument]:
@@ -86,7 +88,7 @@ class KernelSpec(Generic[Params]):
             pdl=self.pdl,
             dynamic_tiles=self.dynamic_tiles,
             cost=self.cost,
-            workspace=self.schedule.program.finish.workspace,
+            workspace=(*self.schedule.program.finish.workspace, *self.scheduler.workspace),
             phases=self._phases,
             threads=plan.target.warp_size * sum(role.warps for role in self.roles),
             shared_bytes=self.shared_bytes,
@@ -189,7 +191,8 @@ def single_consumer_rules(plan: Plan) -> dict[str, bool]:
     """For the kernels that have none of Hopper's variations."""
     return basic_rules(plan) | {
         "it needs one consumer of 4 or 8 warps": plan.warps in (4, 8) and plan.consumers == 1,
-        "it cannot swap operands, split K or use clusters": not (plan.swap_ab or plan.split_k) and plan.cluster == 1,
+        "it cannot swap operands, split K or use clusters": plan.cluster == 1
+        and not (plan.swap_ab or plan.split_k or plan.stream_k),
         "its tile cannot be dynamic": not plan.least_width,
         "its subtiles must hold all the rows of a tile": plan.subtile_m == 0,
     }

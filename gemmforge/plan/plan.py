@@ -28,6 +28,7 @@ class Plan:
     cluster_m: int = 1
     cluster_n: int = 1
     split_k: bool = False  # a launch may split a tile's K among the CTAs of a cluster
+    stream_k: bool = False  # a launch may share the last wave's K among all CTAs, through a workspace
     least_width: int = 0  # if set, the tile is dynamic: a launch may narrow it to this, in whole subtiles
     subtile_n: int = _stored_as("slice_n", 64)  # accumulator columns in an epilogue subtile
     subtile_m: int = _stored_as("slice_m", 0)  # its rows, if it has all the columns; 0 is all
@@ -84,6 +85,7 @@ class Plan:
             "swap": self.swap_ab,
             f"c{self.cluster_m}x{self.cluster_n}": self.cluster > 1,
             "splitk": self.split_k,
+            "streamk": self.stream_k,
             "dynamic": self.least_width,
         }
         tile = f"{self.tile_m}x{self.tile_n}x{self.tile_k}_s{self.stages}"

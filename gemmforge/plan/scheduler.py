@@ -4,12 +4,16 @@ A kernel sees only work tiles, each with its own range of K. Each variant here h
 """
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
+from ..dtypes import F16
 from ..recipe.model import Problem, Recipe, Size
 from ..recipe.signature import signature_of, sizes_of
 from ..runtime.dispatch import Work
 from ..runtime.launch import View
-from .arguments import KernelArgument, broadcast, depths, pointer_view, segment_widths, size
+from ..runtime.shapes import Argument
+from ..runtime.stream_k import COUNTER_BYTES, PARTIALS
+from .arguments import KernelArgument, address, broadcast, chosen, depths, pointer_view, segment_widths, size
 from .plan import Plan
 
 _XCDS = 8  # of an AMD GPU, each with its own L2
@@ -55,6 +59,11 @@ PROBLEMS: dict[Problem, ProblemVariant] = {
 PERSISTENT = Distribution("shared/scheduler/persistent.py.j2", whole_k=True)
 TILE_PER_CTA = Distribution("shared/scheduler/tile_per_cta.py.j2", persistent=False, whole_k=True)
 SPLIT_K = Distribution("cutedsl/scheduler/split_k.py.j2", splits_k=True)
+_STREAM_K = "cutedsl/scheduler/stream_k.py.j2"
+_STREAM_K_ARGUMENTS = (
+    address(View("partials", PARTIALS.name, True, 16), "i32", 4),
+    *(chosen(name, "stream_k") for name in ("shared_tiles", "even_splits", "split_steps", "rest_steps")),
+)
 
 
 @dataclass(frozen=True)
@@ -63,18 +72,29 @@ class Scheduler:
     distribution: Distribution
     group_m: int  # in clusters
     most_splits: int
+    stream_k: bool  # a launch may share the last wave's K, in place of what the distribution does with it
     xcds: int  # CTAs go to this many L2 caches in turn
     widths: tuple[KernelArgument, ...]  # one for each segment
     depths: tuple[KernelArgument, ...]  # one for each term
 
+    counter_bytes: ClassVar[int] = COUNTER_BYTES
+
+    @property
+    def template(self) -> str:
+        return _STREAM_K if self.stream_k else self.distribution.template
+
     @property
     def arguments(self) -> tuple[KernelArgument, ...]:
-        return size("m"), *self.widths, *self.depths, *self.problem.arguments
+        return size("m"), *self.widths, *self.depths, *self.problem.arguments, *_STREAM_K_ARGUMENTS * self.stream_k
+
+    @property
+    def workspace(self) -> tuple[Argument, ...]:
+        return (PARTIALS,) * self.stream_k
 
     @property
     def equal_steps(self) -> bool:
         """Whether all work tiles are equally long."""
-        return self.distribution.whole_k and not self.problem.ragged_k
+        return self.distribution.whole_k and not (self.problem.ragged_k or self.stream_k)
 
 
 def problem_of(recipe: Recipe) -> ProblemVariant:
@@ -88,9 +108,13 @@ def scheduler_of(recipe: Recipe, plan: Plan, *, persistent: bool, most_splits: i
         distribution = SPLIT_K
     group_m = max(1, plan.group_m // plan.cluster_m)
     xcds = _XCDS if plan.target.vendor == "amd" else 1
-    return Scheduler(
-        problem_of(recipe), distribution, group_m, most_splits, xcds, segment_widths(recipe), depths(recipe)
-    )
+    sizes = segment_widths(recipe), depths(recipe)
+    return Scheduler(problem_of(recipe), distribution, group_m, most_splits, plan.stream_k, xcds, *sizes)
+
+
+def allows_stream_k(recipe: Recipe) -> bool:
+    """The host has to know the tiles, and partial accumulators are added in 32 bits."""
+    return not (problem_of(recipe).reads_offsets or recipe.batch_invariant or recipe.acc is F16)
 
 
 def has_whole_steps(recipe: Recipe) -> bool:
@@ -104,12 +128,14 @@ def scheduler_rules(recipe: Recipe, plan: Plan) -> dict[str, bool]:
         "its steps would reach into the next expert's K": not has_whole_steps(recipe) or WHOLE_STEP % plan.tile_k == 0,
         "a ragged K cannot be split": not (problem_of(recipe).ragged_k and plan.split_k),
         "a batch-invariant K cannot be split": not (recipe.batch_invariant and plan.split_k),
+        "stream-K serves no experts, f16 accumulator or batch invariance": allows_stream_k(recipe) or not plan.stream_k,
     }
 
 
 def suited_to_problem(recipe: Recipe, shape: Plan) -> Plan:
     """The nearest shape to a dense problem's that keeps `scheduler_rules`."""
     problem = problem_of(recipe)
+    shape = replace(shape, stream_k=shape.stream_k and allows_stream_k(recipe))
     if problem.ragged_k or recipe.batch_invariant:
         shape = replace(shape, split_k=False)
     if problem.ragged_m:  # a cluster along M would round each expert's rows up to two tiles

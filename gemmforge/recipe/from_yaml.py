@@ -10,7 +10,7 @@ from ..epilogue.parse import parse_epilogue
 from ..epilogue.source import EpilogueSource
 from ..errors import Position, RecipeError
 from .inputs import read_input
-from .model import Operand, Output, Recipe, Scale, Size
+from .model import Operand, Output, Recipe, Scale, Size, Transform
 from .operands import accumulators
 from .rules import check_declarations, check_name, default_layout, with_program
 from .schema import GroupKeys, OperandKeys, RecipeKeys, WeightKeys, validate
@@ -119,7 +119,9 @@ def _operand(name: str, keys: OperandKeys, tree: Tree) -> Operand:
             tree, (name, "parts"), "b has 2 to 4 parts, not 0", "Name them, as in [gate, up], or remove the key."
         )
     point = 0 if isinstance(keys.zero, bool) else keys.zero
-    return Operand(keys.dtype, scale, keys.zero is True, keys.transform, tuple(parts or ()), point)
+    packed = keys.transform == "packed"
+    transform: Transform = "none" if packed else keys.transform
+    return Operand(keys.dtype, scale, keys.zero is True, transform, tuple(parts or ()), point, packed)
 
 
 def _group(name: str, keys: GroupKeys) -> Group:

@@ -38,6 +38,7 @@ class Operand:
     transform: Transform = "none"
     parts: tuple[str, ...] = ()  # the arguments that `b` is the concatenation of
     zero_point: int = 0  # a constant, in place of that argument
+    packed: bool = False  # its 4-bit codes are in the order that decodes fastest. It is not pre-tiled
 
     @property
     def plain(self) -> bool:

@@ -33,6 +33,9 @@ def check_operands(recipe: Recipe) -> None:
     _check_scaled(a, b)
     if recipe.gather and a.transform != "none":
         raise BrokenRule(("a", "transform"), "rows cannot be gathered from a pre-tiled a", "Remove the transform.")
+    if a.packed or (b.packed and (b.dtype.bits, a.dtype.bits) != (4, 16)):
+        problem = "only 4-bit weights beside a 16-bit a are faster when packed"
+        raise BrokenRule(("a" if a.packed else "b", "transform"), problem, "Remove the transform.")
     if b.parts and b.scale and b.scale.swizzled:
         problem = "the scales of several weights cannot be swizzled"
         raise BrokenRule(("b", "scale", "layout"), problem, "Remove the layout, or concatenate the weights.")

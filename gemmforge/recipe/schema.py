@@ -89,7 +89,9 @@ class OperandKeys(Keys):
     dtype: s.OperandDtypeName = _required("The type of the elements.", "bf16")
     scale: ScaleKeys | None = Field(None, description="Block scales. Adds the argument a_scale or b_scale.")
     zero: s.Zero = Field(False, description="For u4: subtract the argument b_zero, or this number, before scaling.")
-    transform: s.TransformName = Field("none", description="The operand is pre-tiled in this order.")
+    transform: s.TransformName = Field(
+        "none", description="The operand is pre-tiled in this order, or its 4-bit codes are packed."
+    )
 
 
 class WeightKeys(OperandKeys):

@@ -114,7 +114,8 @@ def _operand(operand: Operand) -> dict[str, Any]:
         scale = {"dtype": operand.scale.dtype.name, "block": list(operand.scale.block)}
         scale |= {"swizzled": True} if operand.scale.swizzled else {}
     entry = {"dtype": operand.dtype.name, "scale": scale, "zero": operand.zero, "transform": operand.transform}
-    added = {"parts": list(operand.parts), "zero_point": operand.zero_point}  # only where set, so fingerprints last
+    added = {"parts": list(operand.parts), "zero_point": operand.zero_point, "packed": operand.packed}
+    # Only where set, so that fingerprints last.
     return entry | {key: value for key, value in added.items() if value}
 
 
@@ -200,7 +201,7 @@ def _read_shape(data: list[list[int] | None]) -> ir.Shape:
 def _read_operand(data: Mapping[str, Any]) -> Operand:
     keys = data["scale"]
     scale = keys and Scale(DTYPES[keys["dtype"]], tuple(keys["block"]), keys.get("swizzled", False))
-    added = tuple(data.get("parts", ())), data.get("zero_point", 0)
+    added = tuple(data.get("parts", ())), data.get("zero_point", 0), data.get("packed", False)
     return Operand(OPERAND_DTYPES[data["dtype"]], scale, data["zero"], data["transform"], *added)
 
 

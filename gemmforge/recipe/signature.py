@@ -6,7 +6,7 @@ from functools import lru_cache
 from ..dtypes import E2M1, E8M0, Dtype
 from ..epilogue.ir import Extent, Input, Reduce, Shape, in_order
 from ..epilogue.parts import padded
-from ..runtime.shapes import Argument, Dim, Sizes
+from ..runtime.shapes import PACKED_K, PACKED_SHAPE, Argument, Dim, Sizes
 from ..runtime.signature import Rule, Signature
 from ..runtime.swizzle import swizzled_argument
 from .in_place import overwritable_inputs
@@ -82,10 +82,12 @@ def _operand(name: str, operand: Operand, batch: tuple[Dim, ...], rows: Dim, k_m
         depth = _TILE_BYTES * 8 // operand.dtype.bits
         tile = (Dim(times=_TILE_ROWS), _packed(Dim(times=depth), operand.dtype))
         dims = (replace(rows, over=_TILE_ROWS), Dim("k", over=depth), *tile)
+    elif operand.packed:
+        dims = (rows, Dim("k", over=PACKED_K), *(Dim(times=length) for length in PACKED_SHAPE))
     elif not k_major:
         dims = dims[::-1]
     stored = Argument(name, _storage(operand.dtype), batch + dims, format=operand.dtype.name)
-    return replace(stored, transform=operand.transform, zero_point=operand.zero_point)
+    return replace(stored, transform="packed" if operand.packed else operand.transform, zero_point=operand.zero_point)
 
 
 def _scales(name: str, operand: Operand, batch: tuple[Dim, ...], rows: Dim) -> list[Argument]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ..epilogue.rules import broken_rule, width_step
 from ..runtime.integers import round_up
+from ..runtime.shapes import PACKED_K
 from .model import Recipe, Size
 from .spellings import BrokenRule, Complaint
 from .widths import completed
@@ -49,6 +50,9 @@ def checked_size(recipe: Recipe, size: Size) -> Size:
             if value % length:
                 problem = f"{key} cannot be {value}: a pre-tiled operand needs a multiple of {length}"
                 raise BrokenRule((key,), problem, f"Use {round_up(value, length)}.")
+    if recipe.b.packed and size.k % PACKED_K:
+        problem = f"k cannot be {size.k}: packed weights need a multiple of {PACKED_K}"
+        raise BrokenRule(("k",), problem, f"Use {round_up(size.k, PACKED_K)}.")
     return size
 
 

@@ -248,4 +248,6 @@ NumberType = Annotated[Any, _choice("type of number", ("float", "int"))]
 TensorLayoutName = Annotated[Any, _choice("layout", ("row", "col"), {"column": "col"})]
 OutputLayoutName = Annotated[Any, _choice("layout", ("row", "col", "swizzled"), {"column": "col"})]
 ScaleLayoutName = Annotated[Any, _choice("layout", ("row", "swizzled"))]
-TransformName = Annotated[Any, _choice("transform", _TRANSFORMS, {str(i): name for i, name in enumerate(_TRANSFORMS)})]
+TransformName = Annotated[
+    Any, _choice("transform", (*_TRANSFORMS, "packed"), {str(i): name for i, name in enumerate(_TRANSFORMS)})
+]

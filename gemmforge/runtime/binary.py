@@ -61,8 +61,7 @@ class Choice:
 
 def choose(binaries: Sequence[Binary], work: Work, device: "Device", pins: Pins = UNPINNED) -> Choice:
     """The binary that was tuned for this size, or else the fastest by estimate of those with the best evidence."""
-    boxes = [(box, binary) for binary in binaries for box in binary.tuned if box.holds(device.model, work)]
-    if boxes:
+    if boxes := tuned_boxes(binaries, work, device):
         box, winner = min(boxes, key=lambda pair: (pair[0].rank, pair[0].volume))
         rivals, pins = [winner], replace(pins, splits=pins.splits or box.splits)
     else:
@@ -76,6 +75,10 @@ def choose(binaries: Sequence[Binary], work: Work, device: "Device", pins: Pins 
         )
         choices += [Choice(binary, grid) for grid in grids]
     return choices[-1]
+
+
+def tuned_boxes(binaries: Sequence[Binary], work: Work, device: "Device") -> list[tuple[Tuned, Binary]]:
+    return [(box, binary) for binary in binaries for box in binary.tuned if box.holds(device.model, work)]
 
 
 def of_one_backend(binaries: Sequence[Binary]) -> list[Binary]:

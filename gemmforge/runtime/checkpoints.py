@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from .integers import ceil_div
+from .packing import pack_codes
 from .quantize import laid_out
-from .shapes import INTEGER_BITS, WHOLE
+from .shapes import INTEGER_BITS, PACKED_K, WHOLE
 from .signature import Signature
 
 _AWQ_PLACES = (0, 4, 1, 5, 2, 6, 3, 7)  # of each of eight adjacent columns in their word
@@ -85,7 +86,8 @@ class _Reader:
         self._scale, self._takes_zeros = extras[f"{self._weights.name}_scale"], f"{self._weights.name}_zero" in extras
         if self._scale.matrix[0].over != 1:
             raise TypeError(f"{self.label}: each row of a checkpoint has its own scales, so the block must be [1, K]")
-        if self._weights.transform != "none" or self._weights.dims[-1].axis != "k":
+        self._packed = self._weights.transform == "packed"
+        if not self._packed and (self._weights.transform != "none" or self._weights.dims[-1].axis != "k"):
             raise TypeError(f"{self.label}: it gives a plain [N, K], so the recipe needs layout nt and no transform")
         self.bits, self.group = INTEGER_BITS[self._weights.format], self._scale.matrix[1].over
         self.per_word = 32 // self.bits
@@ -134,15 +136,18 @@ class _Reader:
             self.refuse(f"K is {codes.shape[-1]}, and u4 needs an even one")
         else:
             data, point = codes[..., 0::2] | codes[..., 1::2] << 4, self._weights.zero_point
+        if self._packed and codes.shape[-1] % PACKED_K:
+            self.refuse(f"K is {codes.shape[-1]}, and `transform: packed` needs a multiple of {PACKED_K}")
+        data = pack_codes(data, self._weights.format) if self._packed else data.contiguous()
         name, points = zeros
         if self._takes_zeros:
-            return data.contiguous(), self._stored(*scales), self._stored(name, points.float(), exact=True)
+            return data, self._stored(*scales), self._stored(name, points.float(), exact=True)
         if bool((points != point).any()):
             lowest, highest = int(points.min()), int(points.max())
             found = f"all {lowest}" if lowest == highest else f"from {lowest} to {highest}"
             hint = "i8 weights must be symmetric" if self.bits == 8 else "Use a recipe with `zero: true`"
             self.refuse(f"the zero points (`{name}`) are {found}, and this recipe's are all {point}. {hint}")
-        return data.contiguous(), self._stored(*scales)
+        return data, self._stored(*scales)
 
     def _stored(self, name: str, values: Tensor, exact: bool = False) -> Tensor:
         """In the scales' dtype."""

@@ -60,6 +60,8 @@ class Call:
                 return getattr(self.geometry.tile, parameter.source)
             case "geometry":
                 return getattr(self.geometry, parameter.source)
+            case "stream_k":
+                return getattr(self.geometry.stream_k, parameter.source)
             case "null":
                 return 0
 

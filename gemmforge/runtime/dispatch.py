@@ -8,10 +8,13 @@ from typing import NamedTuple
 from .estimate import Tiling, Work, estimate, least_nanoseconds
 from .integers import ceil_div
 from .launch import Cost, DynamicTile, Launch
+from .stream_k import UNSHARED, WHOLE_K, Cut, StreamK, fastest_stream_k, stream_k
 
 __all__ = ["MULTICASTS", "UNPINNED", "Chip", "Geometry", "Pins", "Work", "geometries", "geometry"]
 
 MULTICASTS = ((1, 1), (2, 1), (1, 2), (4, 1), (1, 4), (2, 2))  # the clusters of a dynamic tile, along M and N
+
+_Schedules = list[tuple[int, StreamK]]  # each with the clusters in a wave
 
 
 class Chip(NamedTuple):
@@ -27,6 +30,7 @@ class Pins:
     most_clusters: int | None = None  # in the grid of a persistent kernel
     tile: int | None = None  # an index into `Launch.dynamic_tiles`
     multicast: tuple[int, int] | None = None  # of a dynamic tile, unless K is split
+    cut: Cut | None = None  # of the last wave's K, on the largest grid that allows it. `most_clusters` alone cuts none
 
 
 UNPINNED = Pins()
@@ -42,6 +46,7 @@ class Geometry:
     tile: DynamicTile | None = None
     cluster_m: int = 1
     cluster_n: int = 1
+    stream_k: StreamK = UNSHARED
     phase: int = 0  # the product, or counting from 1, one of `Launch.phases`
 
     @property
@@ -79,18 +84,38 @@ def geometries(
             if count == covered or (splits > 1 and count > room and pins.splits is None):
                 continue
             covered, waves = count, ceil_div(count, room)
-            if tile and to_beat and least_nanoseconds(tiling, work, waves) >= to_beat:
+            shares = launch.stream_k and splits == 1
+            if to_beat and least_nanoseconds(tiling, work, count / room if shares else waves) >= to_beat:
                 continue
-            wave_size = ceil_div(count, waves) if equal_waves else room
-            nanoseconds = estimate(tiling, work, wave_size, chip.sms)
-            if to_beat is not None:
-                if nanoseconds >= to_beat:
+            schedules = [(ceil_div(count, waves) if equal_waves else room, UNSHARED)]
+            if shares:
+                schedules = _with_stream_k(schedules, tiling, work, min(room, chip.sms // cluster), pins)
+            for wave_size, stream in schedules:
+                if to_beat and not stream.shared_tiles and least_nanoseconds(tiling, work, waves) >= to_beat:
                     continue
-                to_beat = nanoseconds
-            # Split-K reduces its accumulators through the pipeline's stages, so its CTAs cannot go on to another tile.
-            loops = launch.persistent and splits == 1
-            clusters = min(count, wave_size, pins.most_clusters or count) if loops else count
-            yield Geometry(clusters * cluster, cluster, nanoseconds, tile, cluster_m, cluster_n)
+                nanoseconds = estimate(tiling._replace(stream_k=stream), work, wave_size, chip.sms)
+                if to_beat is not None:
+                    if nanoseconds >= to_beat:
+                        continue
+                    to_beat = nanoseconds
+                # Split-K reduces its accumulators through the pipeline's stages, so its CTAs cannot take another tile.
+                loops = launch.persistent and splits == 1
+                clusters = min(count, wave_size, pins.most_clusters or count) if loops else count
+                clusters = wave_size if stream.shared_tiles else clusters
+                yield Geometry(clusters * cluster, cluster, nanoseconds, tile, cluster_m, cluster_n, stream)
+
+
+def _with_stream_k(unshared: _Schedules, tiling: Tiling, work: Work, room: int, pins: Pins) -> _Schedules:
+    cost, count, steps = tiling.cost, tiling.count(work), work.steps(tiling.tile_k)
+    handover, fixup = cost.handover / cost.whole_step, cost.fixup / cost.whole_step
+    if pins.cut is None and not pins.most_clusters and room and cost.rates:
+        found = fastest_stream_k(count, room, steps, handover, fixup)
+        return [*unshared, (room, found)] if found else unshared
+    if pins.cut not in (None, WHOLE_K):
+        for grid in range(min(room, pins.most_clusters or room), 1, -1):
+            if found := stream_k(count, grid, steps, handover, pins.cut):
+                return [(grid, found)]
+    return unshared
 
 
 def _tiles(launch: Launch, pins: Pins) -> Sequence[tuple[DynamicTile | None, int, int, Cost]]:

@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .integers import ceil_div
+from .integers import ceil_div, round_up
 from .launch import Cost, MemoryRates
 from .shapes import Sizes
 from .signature import Signature
+from .stream_k import UNSHARED, StreamK
 
 # For a cost that brings no rates of its own. Set by hand from timings on an H100.
 _DRAM_BYTES_PER_NS = 2950.0
@@ -37,6 +38,10 @@ class Work:
         several = depths if signature.terms > 1 else ()
         return Work(sizes.m, sizes.n, sum(depths), sizes.e, signature.problem, widths, segments, several)
 
+    def steps(self, tile_k: int) -> int:
+        """Of a dense tile. Each term starts a new one."""
+        return sum(ceil_div(depth, tile_k) for depth in self.depths or [self.k])
+
 
 class Tiling(NamedTuple):
     tile_m: int
@@ -46,6 +51,7 @@ class Tiling(NamedTuple):
     cluster_n: int
     splits: int
     cost: Cost
+    stream_k: StreamK = UNSHARED
 
     def cols(self, work: Work) -> int:
         step = self.tile_n * self.cluster_n
@@ -63,16 +69,20 @@ def estimate(tiling: Tiling, work: Work, wave_size: int, sms: int) -> float:
     return _fitted(tiling, work, wave_size, sms, rates) if rates else _rough(tiling, work, wave_size)
 
 
-def least_nanoseconds(tiling: Tiling, work: Work, waves: int) -> float:
-    """A quick bound on a fitted estimate, from its mainloop alone."""
-    cost = tiling.cost
-    step = max(cost.step * (1 - cost.rates.idle_gain if cost.rates else 1), cost.latency)
-    return waves * step * work.k / (tiling.tile_k * tiling.splits)
+def least_nanoseconds(tiling: Tiling, work: Work, waves: float) -> float:
+    """A quick bound on the estimate of a dense or batched product, from its MMAs and epilogues alone."""
+    cost, rates = tiling.cost, tiling.cost.rates
+    if rates is None or work.problem in ("ragged_m", "ragged_k"):
+        return 0
+    step = max(cost.step * (1 - rates.idle_gain), cost.latency)
+    weights = cost.element_bytes * tiling.tile_k * tiling.tile_n / tiling.cluster_m / rates.tpc
+    tile = (step + rates.tpc_share * weights) * work.k / tiling.tile_k + cost.tile
+    return cost.launch + min(0, rates.multicast_launch) + (waves * tile + cost.drain) / tiling.splits
 
 
 def _fitted(tiling: Tiling, work: Work, wave_size: int, sms: int, rates: MemoryRates) -> float:
     """`python -m benchmarks.fit` fits its coefficients. Experts count as a batch of their mean size."""
-    tile_m, tile_n, tile_k, cluster_m, cluster_n, splits, cost = tiling
+    tile_m, tile_n, tile_k, cluster_m, cluster_n, splits, cost, stream = tiling
     m, n, k, e = _one_of_each(work)
     multicast, tiles = cluster_m * cluster_n, _likely_tiles(tiling, work)
     rows = tiles / (e * tiling.cols(work))
@@ -80,30 +90,35 @@ def _fitted(tiling: Tiling, work: Work, wave_size: int, sms: int, rates: MemoryR
     ctas = min(tiles, wave_size) * multicast * splits
     # A cluster cannot span two GPCs, so large ones leave SMs idle, even if that puts more CTAs on the others.
     reached = sms * _REACHED_BY_CLUSTERS if multicast * splits > 2 and cost.ctas_per_sm > 1 else sms
-    tiles_per_sm = max(waves, math.ceil(tiles * multicast * splits / reached))
+    tiles_per_sm: float = max(waves, math.ceil(tiles * multicast * splits / reached))
+    if stream.shared_tiles:
+        ctas, tiles_per_sm = wave_size * multicast, waves - 1 + stream.longest(cost.handover / cost.whole_step) / steps
 
     # Tensor cores that idle, or multiply padding, leave power to the others.
     busy = min(1, e * m * n * splits / (tiles_per_sm * sms * tile_m * tile_n))
     mma = cost.step * (1 - rates.idle_gain * (1 - busy))
     missing_rows = -m % tile_m / waves if cost.missing_row > 0 else max(0, tile_m - m)
     load = cost.load + cost.missing_row * missing_rows + cost.missing_col * (-n % (tile_n * cluster_n)) / waves
-    mainloop = steps * max(tiles_per_sm * max(mma, load), waves * cost.latency) * (1 + rates.coupling * (multicast - 1))
+    mainloop = steps * max(tiles_per_sm * max(mma, load), min(waves, tiles_per_sm) * cost.latency)
+    mainloop *= 1 + rates.coupling * (multicast - 1)
 
     a_bytes, b_bytes = cost.a_element_bytes * k, cost.element_bytes * k  # of a row
     unshared = m % tile_m  # a last, partial tile is not multicast
     a_rows, b_rows = ((m - unshared) / cluster_n + unshared) * ceil_div(n, tile_n), n * rows
-    l2 = e * (a_bytes * a_rows / rates.l2_a + b_bytes * b_rows / rates.l2_b)
+    l2 = e * (a_bytes * cost.a_overfetch * a_rows / rates.l2_a + b_bytes * b_rows / rates.l2_b)
     # The two SMs of a TPC share their misses, and a TPC gets its second CTA only once all have one.
     tpc = tiles_per_sm * steps * cost.element_bytes * tile_k * tile_n / cluster_m * (2 if 2 * ctas > sms else 1)
     tpc /= rates.tpc
     dram = e * (a_bytes * m + b_bytes * n + cost.result_bytes * m * n) / rates.dram
     dram *= 1 + rates.late_readers * (1 - 1 / rows)
+    dram *= 1 + rates.idle_dram * (-ctas % sms / round_up(ctas, sms)) * (2 * ctas > sms and multicast * splits <= 2)
 
     p = rates.overlap
     overlapped = (mainloop**p + l2**p + tpc**p + dram**p) ** (1 / p) + rates.l2_share * l2 + rates.tpc_share * tpc
     epilogues = (waves * cost.tile + cost.drain) / splits
     if splits > 1:
         epilogues += cost.split * (1 - 1 / splits) + rates.split_rank * splits
+    epilogues += stream.exposed(cost.handover, cost.fixup)
     return cost.launch + overlapped + epilogues + rates.multicast_launch * (multicast > 1)
 
 

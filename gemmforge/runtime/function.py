@@ -5,7 +5,6 @@ import threading
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
@@ -16,7 +15,7 @@ from torch.compiler import is_dynamo_compiling
 
 from . import gpu
 from .autograd import NoBackward, needs_gradient, refuse_backward, tensors_among
-from .binary import Binary, Choice, choose, of_one_backend
+from .binary import Binary, Choice, choose, of_one_backend, tuned_boxes
 from .checkpoints import from_awq, from_compressed_tensors, from_gptq
 from .device import Call, Device, usable_binaries
 from .dispatch import UNPINNED, Pins, Work
@@ -27,6 +26,7 @@ from .phases import launch_phases
 from .repeat import Repeat, key_reader, make_repeat
 from .shapes import LARGEST_EXTENT, Sizes
 from .signature import I64_RANGE, Signature
+from .stream_k import PARTIALS, Cut
 from .views import CallViews, SlowPathWarning, regions_of
 
 _CACHE_SIZE = 1024
@@ -90,9 +90,10 @@ class Function:
         most_clusters: int | None = None,
         tile: int | None = None,
         multicast: tuple[int, int] | None = None,
+        cut: Cut | None = None,
     ) -> "Function":
         """The same function with some choices forced, as in `Pins`. What is not given stays as it is."""
-        given = vars(Pins(splits, most_clusters, tile, multicast))
+        given = vars(Pins(splits, most_clusters, tile, multicast, cut))
         pins = replace(self._pins, **{name: value for name, value in given.items() if value is not None})
         return Function(self.signature, self.binaries if binary is None else [binary], self._open_device, pins)
 
@@ -101,7 +102,7 @@ class Function:
         return pack_operand(self.signature, "a", a)
 
     def pack_b(self, b: torch.Tensor) -> torch.Tensor:
-        """A plain [N, K] as the pre-tiled operand that this function takes."""
+        """A plain [N, K] as the pre-tiled or packed operand that this function takes."""
         return pack_operand(self.signature, "b", b)
 
     def quantize_a(self, a: torch.Tensor, *, tensor_scale: bool = False) -> tuple[torch.Tensor, ...]:
@@ -177,21 +178,18 @@ class Function:
 
     def choose(self, work: Work, where: torch.device) -> Choice:
         """The binary and grid that a call of this size gets on that device."""
-        if work.m % _ROW_STEP and self._shares_choices:
-            work = replace(work, m=round_up(work.m, _ROW_STEP))
         choice = self._choices.get((work, where))
         if choice is None:
             device = self._open(where)
-            choice = choose(self._usable_on(device, where), work, device, self._pins)
+            binaries, alike = self._usable_on(device, where), replace(work, m=round_up(work.m, _ROW_STEP))
+            # Choosing among dynamic tiles is slow, so sizes that take the same tiles share one choice.
+            shares = alike != work and any(each.launch.dynamic_tiles for each in binaries)
+            if shares and not any(tuned_boxes(binaries, each, device) for each in (work, alike)):
+                choice = self.choose(alike, where)
+            else:
+                choice = choose(binaries, work, device, self._pins)
             _remember(self._choices, (work, where), choice)
         return choice
-
-    @cached_property
-    def _shares_choices(self) -> bool:
-        """Choosing among dynamic tiles is slow, so sizes that take the same tiles share one choice."""
-        return any(each.launch.dynamic_tiles for each in self.binaries) and not any(
-            each.tuned for each in self.binaries
-        )
 
     def _run_recorded(self, values: tuple[Any, ...], tensors: Sequence[torch.Tensor]) -> Any:
         return NoBackward.apply(self.__name__, refuse_backward, lambda: self.run(values), *tensors)
@@ -216,7 +214,7 @@ class Function:
             return results
 
         choice = self.choose(work if multiplies else Work(1, 1, 1), where)
-        tensors += tuple(each.allocate(sizes, where) for each in choice.binary.launch.workspace)
+        tensors += _workspace(choice, sizes, where)
         regions = regions_of(signature, choice.binary.launch)
         views = CallViews(signature, sizes, keep_outputs=bool(outs) and not signature.writes_every_row)
         views.add(regions, tensors)
@@ -266,6 +264,14 @@ class Function:
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}{self.__signature__}>"
+
+
+def _workspace(choice: Choice, sizes: Sizes, where: torch.device) -> tuple[torch.Tensor | None, ...]:
+    """A grid that shares no tile allocates no partial accumulators."""
+    launch, grid = choice.binary.launch, choice.geometry
+    words = grid.stream_k.workspace_words(grid.cluster, launch.tile[0] * launch.tile[1])
+    sizes = replace(sizes, partials=words)
+    return tuple(each.allocate(sizes, where) if words or each != PARTIALS else None for each in launch.workspace)
 
 
 def _must_dispatch(values: Sequence[Any]) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from .codec import decode, encode
 from .shapes import Argument, Dim
+from .stream_k import PARTIALS
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Parameter:
     | number     | a `float` or `int` input | its value                                               |
     | tile       | a field of `DynamicTile` | its value in the tile that the launch chose             |
     | geometry   | a field of `Geometry`    | its value                                               |
+    | stream_k   | a field of `StreamK`     | its value                                               |
     | null       |                          | zero                                                    |
 
     A name with a dot, such as "a.stride0", is one that the compiler adds: the source has no such argument.
@@ -73,6 +75,7 @@ class Parameter:
         "number",
         "tile",
         "geometry",
+        "stream_k",
         "null",
     ]
     ctype: Literal["pointer", "tensor_map", "i32", "i64", "f32"]
@@ -128,6 +131,7 @@ class MemoryRates:
     coupling: float  # added to the mainloop's time for each other CTA that a stage waits for
     multicast_launch: float
     split_rank: float  # for each CTA that shares a tile's K
+    idle_dram: float = 0.0  # added to DRAM's time, times the share of SMs that have one CTA less than the others
 
 
 @dataclass(frozen=True)
@@ -150,7 +154,15 @@ class Cost:
     latency: float = 0.0  # the least time of a step, however many CTAs share the SM
     missing_col: float = 0.0  # as `missing_row`, past N
     a_element_bytes: float = 2.0
+    a_overfetch: float = 1.0  # what a tile reads of `a` from L2, over what it needs
+    handover: float = 0.0  # stream-K: writing a partial accumulator, and counting the arrival
+    fixup: float = 0.0  # reading one, and adding it
     result_bytes: float = 2.0  # that the epilogue moves for each element of the product
+
+    @property
+    def whole_step(self) -> float:
+        """Whichever limits it."""
+        return max(self.step, self.load, self.latency, 1)
 
 
 @dataclass(frozen=True)
@@ -179,6 +191,11 @@ class Launch:
     entry: str = ""
     threads: int = 0
     shared_bytes: int = 0
+
+    @property
+    def stream_k(self) -> bool:
+        """Whether a launch may share the last wave's K."""
+        return PARTIALS in self.workspace
 
 
 def to_json(launch: Launch) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import torch
 
-from .packing import pack
+from .packing import pack, pack_codes
 from .quantize import is_nvfp4, nvfp4_tensor_scale, quantize
 from .signature import Signature
 
@@ -12,6 +12,8 @@ def pack_operand(signature: Signature, name: str, matrix: torch.Tensor) -> torch
     if not isinstance(matrix, torch.Tensor) or str(matrix.dtype).removeprefix("torch.") not in operand.dtypes:
         found = getattr(matrix, "dtype", type(matrix).__name__)
         raise TypeError(f"{signature.name}.pack_{name} takes a tensor of {operand.dtype}, got {found}")
+    if operand.transform == "packed":
+        return pack_codes(matrix, operand.format)
     return matrix if operand.transform == "none" else pack(matrix, name, operand.transform)
 
 

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 LARGEST_EXTENT = 2**31 - 2**13
 WHOLE = LARGEST_EXTENT  # the side of a block that covers its axis, however long that is
 INTEGER_BITS = {"u4": 4, "i8": 8}  # the formats of weights that checkpoints hold
+# With `transform: packed`, a row is runs of PACKED_K codes, each of this shape in bytes. No checkpoint's are, and a
+# release that changes their order must change it, so that other data is refused.
+PACKED_K, PACKED_SHAPE = 32, (4, 4)
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Sizes:
     k2: int = 0  # of further terms
     k3: int = 0
     batches: tuple[int, ...] | None = None  # the leading dimensions of a batched call, which flatten into E
+    partials: int = 0  # the words of stream-K's workspace, which follow from the grid
 
     def of(self, axis: str) -> int:
         size = getattr(self, axis)
@@ -88,7 +92,7 @@ class Argument:
     keyword: bool = False  # is keyword-only
     column_major: bool = False
     format: str = ""  # of an operand or scale, as recipes spell it: uint8 may hold "e2m1" or "u4"
-    transform: str = "none"  # of a pre-tiled operand
+    transform: str = "none"  # of a pre-tiled or packed operand
     in_place: tuple[str, ...] = ()  # the inputs that this output may overwrite
     integer: bool = False  # of a Python number
     default: str = ""  # the number that None stands for, as text since JSON has no infinity
@@ -172,7 +176,8 @@ class Argument:
             number if self.is_number else f"{' or '.join(self.dtypes)} {self.shape_text}": True,
             "column-major": self.column_major,
             "swizzled": self.swizzles,
-            f"pre-tiled ({self.transform})": self.transform != "none",
+            f"pre-tiled ({self.transform})": self.transform not in ("none", "packed"),
+            "as `pack_b` gives it": self.transform == "packed",
             f"or None for {self.default}": self.default,
             f"given in `out`, with row i stored at {self.scatter}[i]": self.scatter,
         }

@@ -162,9 +162,19 @@ class CallViews:
                     region, f"is read in {view.chunks} equal chunks, so {dim} must be a whole multiple of {view.chunks}"
                 )
             tensor = tensor.narrow(view.chunk_dim, view.chunk * length, length)
+        if region.spec.transform == "packed":
+            return self._as_rows(region, tensor)
         if view.strided:
             return tensor.unsqueeze(-1)
         return tensor.transpose(-1, -2) if view.transposed else tensor
+
+    def _as_rows(self, region: Region, packed: torch.Tensor) -> torch.Tensor:
+        shape = (*packed.shape[:-3], math.prod(packed.shape[-3:]))
+        try:
+            return packed.view(shape)
+        except RuntimeError:
+            self._note(region, "its last three dimensions must flatten to a single stride")
+        return packed.reshape(shape)
 
     def _copy(self, region: Region, part: torch.Tensor, rule: str) -> torch.Tensor:
         self._note(region, rule)

@@ -8,6 +8,7 @@ from ..recipe.model import Recipe, Size
 from ..runtime.dispatch import MULTICASTS, Pins
 from ..runtime.integers import round_up
 from ..runtime.launch import Launch
+from ..runtime.stream_k import WHOLE_K, Cut
 from .data import Layer
 from .sizes import legal_size
 
@@ -51,6 +52,14 @@ def each_dynamic_grid(launch: Launch, most_clusters: int | None = None) -> list[
     return grids + [ForcedGrid(ways, tile=tile) for tile, ways in zip(tiles, splits, strict=False)]
 
 
+def each_stream_k_grid(launch: Launch) -> list[ForcedGrid]:
+    """The small grids have full waves before the shared tiles, and several rests for one cluster."""
+    cuts = [(Cut(1, True), 5), (Cut(1, True), None), (Cut(2, True), 11), (Cut(2, False), 7), (Cut(3, False), None)]
+    tiles = cycle(range(len(launch.dynamic_tiles))[::-3] or [None])
+    multicasts = cycle(MULTICASTS if launch.dynamic_tiles else [None])
+    return [ForcedGrid(1, most, next(tiles), next(multicasts), cut) for cut, most in cuts if launch.stream_k]
+
+
 def cases_for(
     recipe: Recipe, launch: Launch, effort: Effort, stages: int | None = None
 ) -> list[tuple[Case, list[ForcedGrid]]]:
@@ -90,14 +99,15 @@ def cases_for(
     rows, cols = round_up(rows, 256), round_up(cols, 256)
     deep = round_up(max(pipeline_k, step * launch.most_splits), 512) + 8
     dynamic, looping = each_dynamic_grid(launch), each_dynamic_grid(launch, most_clusters=1)
-    whole_k = [ForcedGrid(1), ForcedGrid(1, 1), ForcedGrid(1, 3)]
+    shared = each_stream_k_grid(launch)
+    whole_k = [ForcedGrid(1, cut=WHOLE_K if shared else None), ForcedGrid(1, 1), ForcedGrid(1, 3)]
     return [
         (case(3, 8, 8, "integers"), [default]),
         (case(rows, cols, 256, "integers"), [ForcedGrid(1), *splits[:1]]),
-        (case(rows + 1, cols + 136, deep, "integers"), [*whole_k, *splits, *looping]),
-        (case(tall + 65, 2 * cols + 8, 136, "integers"), [ForcedGrid(1), ForcedGrid(1, 5), *dynamic[:8]]),
+        (case(rows + 1, cols + 136, deep, "integers"), [*whole_k, *splits, *looping, *shared]),
+        (case(tall + 65, 2 * cols + 8, 136, "integers"), [ForcedGrid(1), ForcedGrid(1, 5), *dynamic[:8], *shared[:2]]),
         (case(rows + 129, 2 * cols + 40, 72, "identity"), [default, ForcedGrid(1, 2), *dynamic[:1]]),
-        (case(129, cols + 144, deep, "random"), [ForcedGrid(1), *splits[-1:]]),
+        (case(129, cols + 144, deep, "random"), [ForcedGrid(1), *splits[-1:], *shared[-1:]]),
         (case(1, cols + 72, deep, "random"), [default]),
         (case(131, 203, 133, "random", aligned=False), [default, *dynamic[:3]]),
         (case(33, 9, 1, "integers", aligned=False), [default]),

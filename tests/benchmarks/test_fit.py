@@ -22,18 +22,18 @@ def test_a_draw_follows_its_seed_and_spans_the_batch_sizes():
 
 @pytest.mark.parametrize("name", RATES)
 def test_nothing_is_fitted_to_a_reported_size(name):
-    least = 300 if name == "dynamic" else 100
+    least = 300 if name == "direct" else 100
     fitted = {size for _, size in fit_sizes(name)}
     assert len(fitted) > least and not fitted & {row.size for one in load_suite() for row in one.rows}
 
 
 @pytest.mark.parametrize(
-    ("name", "recipe", "within"), [("dynamic", "linear", 0.03), ("promoted", "fp8_blockwise", 0.08)]
+    ("name", "recipe", "within"), [("direct", "linear", 0.03), ("promoted", "fp8_blockwise", 0.08)]
 )
 def test_the_fit_recovers_the_rates_that_made_the_timings(name, recipe, within):
     """In a promoted step, the threads' rates can stand in for some of the MMAs'."""
     rates, chip = RATES[name], Chip(132, lambda cluster: 132 // cluster)
-    plans = fitted_plans(recipes()[recipe])[: 1 if name == "dynamic" else 8]
+    plans = fitted_plans(recipes()[recipe])[: 1 if name == "direct" else 8]
     launches = {plan: kernel_spec(recipes()[recipe], plan).launch for plan in plans}
 
     def timed(size):
@@ -45,10 +45,14 @@ def test_the_fit_recovers_the_rates_that_made_the_timings(name, recipe, within):
                     "tile": grid.tile and launch.dynamic_tiles.index(grid.tile),
                     "tiling": [tile.tile_m, tile.tile_n, plan.tile_k, grid.cluster_m, grid.cluster_n, grid.splits],
                     "clusters": grid.blocks // grid.cluster,
+                    "stream_k": grid.stream_k,
                     "microseconds": grid.nanoseconds / 1e3,
                 }
 
     sizes = draw(7, 12)
-    races = Races([{"recipe": recipe, "size": [s.m, s.n, s.k], "launches": list(timed(s))} for s in sizes], chip.sms)
-    assert max(races.losses(rates)) == 1 < max(races.losses(replace(rates, flops=rates.flops * 2)))
+    races = Races(
+        [{"recipe": recipe, "work": {"m": s.m, "n": s.n, "k": s.k}, "launches": list(timed(s))} for s in sizes],
+        chip.sms,
+    )
+    assert max(races.losses(rates)) == 1 < max(races.losses(replace(rates, flops=rates.flops / 2)))
     assert abs(fit(races, replace(rates, flops=rates.flops * 0.8)).flops / rates.flops - 1) < within

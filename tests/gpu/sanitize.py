@@ -34,31 +34,35 @@ def launch_all(jobs, planted, device="cuda"):
     """What the sanitizer watches. Data is made and checked on the CPU, so that it has few other kernels to slow."""
     import torch
 
-    from gemmforge.recipe.signature import signature_of
+    from gemmforge.recipe.signature import signature_of, sizes_of
     from gemmforge.runtime.dispatch import MULTICASTS
     from gemmforge.runtime.function import Function
-    from gemmforge.verify import expect, legal_size, make_arguments
-    from gemmforge.verify.cases import ForcedGrid
+    from gemmforge.verify import expect, legal_size, make_arguments, poison
+    from gemmforge.verify.cases import ForcedGrid, each_stream_k_grid
 
     for name, recipe_json, binary, stages in jobs:
         recipe, launch = serial.from_json(recipe_json), binary.launch
         (rows, cols, step), chunks = launch.tile, max(view.chunks for view in launch.views)
         # Ragged on each axis, and K wraps the pipeline. One cluster takes every tile, and so reuses every buffer.
         size = Size(rows + 3, cols + 8, step * (stages + 1) + 8, 1 if recipe.problem == "dense" else 3)
-        plain = make_arguments(recipe, legal_size(recipe, size, True, chunks), "cpu", layer="integers", uneven=True)
+        size, signature = legal_size(recipe, size, True, chunks), signature_of(recipe)
+        plain = make_arguments(recipe, size, "cpu", layer="integers", uneven=True)
         expected = expect(recipe, plain)
         arguments = {key: value.to(device) if torch.is_tensor(value) else value for key, value in plain.items()}
         if planted:
             arguments["bias"].untyped_storage().resize_(16)
+            sys.modules[Function.__module__].check_memory = lambda *_: None  # which would refuse the call
         tiles = len(launch.dynamic_tiles)
         widest = tiles - 1 if tiles else None
         grids = [ForcedGrid(splits, 1, widest) for splits in sorted({1, min(3, launch.most_splits)})]
         if tiles:
             grids += [ForcedGrid(1, 1, tiles // 2, multicast) for multicast in MULTICASTS]
+        grids += each_stream_k_grid(launch)[::2]
         for grid in grids:
             print(f"{name}, {grid}", flush=True)
-            results = grid.on(Function(signature_of(recipe), [binary]))(**arguments)
-            verdict = expected.check(results.cpu() if torch.is_tensor(results) else [each.cpu() for each in results])
+            outputs = [poison(each).to(device) for each in signature.allocate(sizes_of(recipe, size), "cpu")]
+            grid.on(Function(signature, [binary]))(**arguments, out=outputs)
+            verdict = expected.check([each.cpu() for each in outputs])
             assert verdict.ok, str(verdict)
 
 

@@ -18,9 +18,11 @@ from concurrent.futures import ProcessPoolExecutor
 import torch
 
 from gemmforge.build.function import function_of
+from gemmforge.plan.scheduler import work_of
 from gemmforge.recipe.model import Size
 from gemmforge.runtime.dispatch import MULTICASTS
 from gemmforge.runtime.integers import ceil_div
+from gemmforge.runtime.stream_k import CUTS
 from gemmforge.runtime.views import SlowPathWarning
 from gemmforge.verify import legal_size
 from gemmforge.verify.cases import Case, ForcedGrid
@@ -41,12 +43,15 @@ def soak(recipe, function, launches, draw, device):
     streams = [None, *(torch.cuda.Stream() for _ in range(STREAMS - 1) if device.type == "cuda")]
     counts, faults = Counter(), []
     while counts["launches"] < launches and not faults:
-        trial = Trial(recipe, _random_case(recipe, launch, draw, most=2500 if device.type == "cuda" else 40), device)
+        case = _random_case(recipe, launch, draw, most=2500 if device.type == "cuda" else 40)
+        trial = Trial(recipe, case, device)
         placed = [trial.moved(_random_frames(draw)) for _ in range(PLACEMENTS_A_SIZE)]
         _wait(device)
         calls = []
         for moved in placed:
             grid = _random_grid(launch, draw)
+            chosen = grid.on(function).choose(work_of(recipe, case.size), device).geometry
+            counts.update({"with stream-K": LAUNCHES_A_PLACEMENT * (chosen.stream_k.shared_tiles > 0)})
             # A function's later calls take its fast path, so each is called several times.
             label, pinned = f"{trial.label}, {grid}, {_strides(moved)}", grid.on(function)
             calls += [(label, moved, pinned, stream) for stream in draw.choices(streams, k=LAUNCHES_A_PLACEMENT)]
@@ -78,10 +83,13 @@ def _attempts(calls):
 def _random_grid(launch, draw):
     splits = draw.choice((None, 1, draw.randint(1, launch.most_splits)))
     clusters = draw.choice((None, None, draw.randint(1, 7)))
+    cut = None
+    if launch.stream_k and draw.random() < 0.6:
+        splits, clusters, cut = 1, draw.choice((None, draw.randint(2, 40))), draw.choice(CUTS[: draw.choice((3, 99))])
     if not launch.dynamic_tiles or draw.random() < 0.2:
-        return ForcedGrid(splits, clusters)
+        return ForcedGrid(splits, clusters, cut=cut)
     multicast = draw.choice(MULTICASTS) if splits == 1 else None
-    return ForcedGrid(splits, clusters, draw.randrange(len(launch.dynamic_tiles)), multicast)
+    return ForcedGrid(splits, clusters, draw.randrange(len(launch.dynamic_tiles)), multicast, cut)
 
 
 def _random_case(recipe, launch, draw, most):
@@ -153,7 +161,7 @@ def main():
             counts, faults = counts + done, faults + len(wrong)
             for text in wrong:
                 print(text, flush=True)
-    names = ("launches", "beside a hog", "binaries", "dynamic", "sizes", "elements")
+    names = ("launches", "beside a hog", "with stream-K", "binaries", "dynamic", "sizes", "elements")
     figures = ", ".join(f"{counts[name]:,} {name}" for name in names)
     print(f"{torch.cuda.get_device_name()}: {figures}, {faults} faults, {time.time() - start:.0f} s")
     return int(faults > 0 or counts["launches"] < given.launches)

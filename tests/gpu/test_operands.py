@@ -15,6 +15,7 @@ from gemmforge.verify.run import verify_kernels
 from tests.support.machines import assert_exact, everywhere, product
 from tests.support.operand_recipes import operand_recipes
 from tests.support.prebuilt import OUT, operand_chains
+from tests.support.refusals import is_known_refusal
 
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0, -0.5, -1, -1.5, -2, -3, -4, -6], dtype=torch.float64)
 # Each row starts one byte later, so that every byte meets every lane and register.
@@ -38,7 +39,9 @@ def test_on_the_gpu(results, name):
     assert {built.evidence for built in own} == {"hardware"}
 
 
-@pytest.mark.parametrize("name", operand_recipes())
+@pytest.mark.parametrize(
+    "name", [name for name, each in operand_recipes().items() if not is_known_refusal(each, DEFAULT_TARGET, "gluon")]
+)
 def test_in_the_simulator(name):
     from tests.support.simulated import assert_simulates
 

@@ -160,7 +160,10 @@ def test_a_guide_to_the_code_names_files_that_exist(page):
 def test_the_hopper_page_shows_the_rendered_map_of_shared_memory():
     source = (ROOT / "tests" / "renderings" / "swiglu_fp8_sm_90a_cutedsl.py").read_text()
     rendered = re.search(r'# Shared memory, .*?\n(.*?)"""', source, re.DOTALL)[1]
-    assert blocks("hopper.md", "text")[-1].split() == rendered.replace("#", "").split()
+    assert (
+        next(block for block in blocks("hopper.md", "text") if "A_STAGES" in block).split()
+        == rendered.replace("#", "").split()
+    )
 
 
 def test_the_architecture_page_names_every_package():

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from gemmforge.plan.candidates import estimated_nanoseconds, fallback_chains, kernel_spec
+from gemmforge.plan.candidates import candidates, estimated_nanoseconds, fallback_chains, kernel_spec
 from gemmforge.recipe.model import Size
 from gemmforge.targets import TARGETS
 from tests.support.inline import inline, tensor
@@ -48,6 +48,12 @@ def test_a_periodic_lookup_has_constant_offsets_in_every_thread_and_subtile(name
     assert all(cols.offsets[0] == 0 for _, cols in lookups)
 
 
+def fixed_tile(recipe, sides):
+    plans = candidates(recipe, TARGETS["sm_90a"], "cutedsl", Size(4096, 4096, 4096))
+    fixed = (plan for plan in plans if plan.label.startswith(sides) and not (plan.least_width or plan.split_k))
+    return kernel_spec(recipe, next(plan for plan in fixed if plan.swap_ab == (plan.consumers > 1)))
+
+
 def names(reads):
     return {read.detail.name for read in reads}
 
@@ -61,7 +67,7 @@ def test_tables_that_serve_a_whole_tile_are_loaded_during_its_mainloop():
 @pytest.mark.parametrize(("period", "held"), [(8, True), (32, True), (256, False), (24, False)])
 def test_a_lookup_is_held_only_if_every_subtile_reads_the_same(period, held):
     inputs = {"table": tensor("f32", "any", "any"), "place": tensor("i32", "m")}
-    spec = specs(inline(f"out = acc + table[place, col(acc) % {period}]", inputs=inputs))[0]
+    spec = fixed_tile(inline(f"out = acc + table[place, col(acc) % {period}]", inputs=inputs), "128x256")
     assert spec.plan.subtiles(1) > 1 and bool(spec.schedule.early.lookups) == held
 
 
@@ -72,7 +78,7 @@ def test_only_a_vector_along_the_side_of_the_pairs_is_spread_over_the_lanes():
 
 
 def test_a_tile_with_few_spare_registers_gets_narrower_subtiles_for_its_lookups():
-    plain, rotated = (specs(recipes()[name])[2].plan for name in ("linear", "qkv_128"))
+    plain, rotated = (fixed_tile(recipes()[name], "192x128").plan for name in ("linear", "qkv_128"))
     assert (plain.tile_m, plain.subtile_m, rotated.tile_m, rotated.subtile_m) == (192, 32, 192, 16)
 
 

@@ -686,11 +686,7 @@ def run_subtile(parts, i, preloaded, arguments, work, count, *masks):
     wait_for_output_buffer()
     staged = take_inputs(count)
     store_outputs(epilogue(parts[0], preloaded, staged, arguments, subtile, *masks), arguments, subtile, count)
-    ahead = i + PREFETCH * owned_subtiles()[1]
-    when(
-        has_subtile(ahead),
-        partial(in_one_thread, lambda: request_inputs(arguments, subtile_at(work, ahead), count + PREFETCH)),
-    )
+    refill_inputs(i, arguments, work, count)
 
 
 INPUT_BYTES = 8192  # of one buffer
@@ -733,6 +729,15 @@ def take_inputs(count):
     buffer, loaded = input_buffer(count)
     cute.arch.mbarrier_wait(loaded, quotient(count, PREFETCH) & 1)
     return [read_staged(tile, buffer) for tile in INPUTS]
+
+
+def refill_inputs(i, arguments, work, count):
+    """The buffer that subtile i has read."""
+    ahead = i + PREFETCH * owned_subtiles()[1]
+    when(
+        has_subtile(ahead),
+        partial(in_one_thread, lambda: request_inputs(arguments, subtile_at(work, ahead), count + PREFETCH)),
+    )
 
 
 def input_buffer(count):

@@ -210,14 +210,17 @@ def produce(problem, operands):
     b_policy = where(problem.m <= TILE_M * CLUSTER_M, I64(EVICT_FIRST), I64(EVICT_NORMAL))
     for index in cutlass.range(scheduler.first, scheduler.end, scheduler.stride, unroll=1):
         work = work_tile(scheduler, index)
+        if index == scheduler.first:
+            prefetch_first_steps(operands, work)
         cute.arch.griddepcontrol_wait()
-        cute.arch.griddepcontrol_launch_dependents()
         a_rows = minimum(maximum(work.row_end - work.m0, 0), TILE_M)
         a_rows = (a_rows + STRIP_ROWS - 1) & -STRIP_ROWS
         for step in cutlass.range(work.steps, unroll=1):
             wait(EMPTY_BARRIERS, state)
             load_stage(operands, work, work.k_begin + step * TILE_K, state.stage, b_policy, a_rows)
             state = advance(state)
+    # Only now, so that the next kernel's prefetches fill the gap, and do not compete with these loads.
+    cute.arch.griddepcontrol_launch_dependents()
 
 
 STRIP_ROWS = 8
@@ -305,6 +308,25 @@ def tma_arguments(copy, coordinates, start, stage):
     return address, copy.tensor_map, corner[::-1], barrier(FULL_BARRIERS, stage)
 
 
+EARLY_STEPS = 2
+
+
+@cute.jit
+def prefetch_first_steps(operands, work):
+    """Keeps DRAM busy between two kernels. L2 is coherent, so the previous one may even still write `b`."""
+    for step in cutlass.range(minimum(work.steps, EARLY_STEPS), unroll=1):
+        with cute.arch.elect_one():
+            prefetch_b(operands, work, work.k_begin + step * TILE_K)
+
+
+def prefetch_b(operands, work, k0):
+    copies = [Copy(operands.b, (0, 0), 0)]
+    *outer, row, col = b_coordinates(work, k0)
+    for copy in copies:
+        corner = map(operator.add, (*outer, row, col), copy.corner)
+        primitives.cp_async_bulk_tensor_prefetch(copy.tensor_map, list(corner)[::-1], [])
+
+
 # ---- The consumer
 
 
@@ -375,26 +397,13 @@ def multiply_step(acc, stages, stage, scales, decode):
     release(stage, BOOL(True))
 
 
-def load_chunk(first_row, swizzle, k):
-    """The words of each row that this thread holds. The four lanes of a row load the same ones."""
-
-    def vector(row, byte):
-        box, within = divmod(byte, ROW_BYTES)
-        text = f"ld.shared.v4.b32 {asm_vector(0, 4)}, [$4+{(box * MMA_M + row) * ROW_BYTES}];"
-        return ptx(text, [I32] * 4, first_row + (swizzle ^ within))
-
-    rows = [down * 16 * WARPS + half * 8 for down in range(MMAS_DOWN) for half in range(2)]
-    vectors = range(k * CODE_BITS // 8, (k + CHUNK_K) * CODE_BITS // 8, 16)
-    return {row: [word for byte in vectors for word in vector(row, byte)] for row in rows}
-
-
 def dequantise(mma, words, index, scales, decode):
     """The fragment for 16 of K: a pair of one row, then of the row 8 below, then both again 8 further along K."""
     fragment = cute.make_rmem_tensor(mma.partition_shape_A((MMA_M, 16)), MMA_TYPE)
-    pairs, count = cute.recast_tensor(fragment, I32), CODE_BITS // 2
+    pairs = cute.recast_tensor(fragment, I32)
     for i, (row, held) in enumerate(words.items()):
-        for half, pair in enumerate(decode(held[count * index : count * (index + 1)])):
-            pairs[i // 2 * 4 + 2 * half + i % 2] = scale_pair(pair, scales, divmod(row, PART_N))
+        for half, pair in enumerate(decode(held[index])):
+            pairs[i // 2 * 4 + 2 * half + i % 2] = scale_pair(pair, half, scales, divmod(row, PART_N))
     return fragment[None, None, 0]
 
 
@@ -414,12 +423,32 @@ class MmaOperands(NamedTuple):
 
 
 def mma_operands():
-    mma, start = make_mma(), thread_offset(ACC_LAYOUT.cols.strides) * ROW_BYTES
+    mma, start = make_mma(), row_to_load() * ROW_BYTES
     a = mma.make_fragment_B(mma.get_slice(0).partition_B(a_stages()))
     return MmaOperands(shared_address(B_STAGES) + start, (start >> 3) & (ROW_BYTES - 16), a)
 
 
 # ---- Dequantising
+
+TO_64THS = 0x7D007F00, 0x7D007F00  # 2^127 and 2^123 in each
+
+
+def row_to_load():
+    return thread_offset(ACC_LAYOUT.cols.strides)
+
+
+def load_chunk(first_row, swizzle, k):
+    """For each row that this thread holds, the words of each 16 of K. Its four lanes load the same ones."""
+
+    def vector(row, byte):
+        box, within = divmod(byte, ROW_BYTES)
+        text = f"ld.shared.v4.b32 {asm_vector(0, 4)}, [$4+{(box * MMA_M + row) * ROW_BYTES}];"
+        return ptx(text, [I32] * 4, first_row + (swizzle ^ within))
+
+    rows = [down * 16 * WARPS + half * 8 for down in range(MMAS_DOWN) for half in range(2)]
+    vectors = range(k * CODE_BITS // 8, (k + CHUNK_K) * CODE_BITS // 8, 16)
+    words, count = {row: [word for byte in vectors for word in vector(row, byte)] for row in rows}, CODE_BITS // 2
+    return {row: [own[i : i + count] for i in range(0, len(own), count)] for row, own in words.items()}
 
 
 def u4_to_bf16(words):
@@ -438,9 +467,9 @@ def scale_word(value, name):
     return pack_bf16([value, value])[0]
 
 
-def scale_pair(pair, scales, place):
-    """2^127 and 2^123 bring both codes to 64ths, so that one FMA gives their difference from the zero."""
-    difference = on_words("fma.rn.bf16x2", pair, 0x7D007F00, scales["b_zero", *place])
+def scale_pair(pair, turn, scales, place):
+    """One FMA brings both codes to 64ths, and gives their difference from the zero."""
+    difference = on_words("fma.rn.bf16x2", pair, TO_64THS[turn], scales["b_zero", *place])
     return on_words("mul.rn.bf16x2", difference, scales["b_scale", *place])
 
 
@@ -571,6 +600,7 @@ class TileScheduler(NamedTuple):
     stride: I32
     rank: I32  # in the cluster
     splits: I32
+    reciprocal: I32  # of that, times 2^16
     first_step: I32
     steps: I32
 
@@ -581,7 +611,10 @@ def make_scheduler(problem):
     first_step, end_step = (quotient(count_steps(all_k(problem)) * (rank + i), splits) for i in (0, 1))
     first, stride = (quotient(x, splits * CLUSTER) for x in (cta_index(), cta_count()))
     # Without this, ptxas keeps the loops out of uniform registers.
-    uniform = map(cute.arch.make_warp_uniform, (first, stride, rank, splits, first_step, end_step - first_step))
+    uniform = map(
+        cute.arch.make_warp_uniform,
+        (first, stride, rank, splits, ceil_div(I32(1 << 16), splits), first_step, end_step - first_step),
+    )
     first, stride, *split = uniform
     return TileScheduler(problem, first, count_tiles(problem), stride, *split)
 
@@ -599,22 +632,24 @@ SUBTILE_BYTES = 4 * SUBTILE_REGISTERS * TILE_THREADS
 
 def finish_tile(scheduler, acc, preloaded, arguments, work, tiles_done):
     """The CTA of rank r owns the subtiles r, r + splits, ..., and runs the epilogue on their complete sums."""
-    rank, splits = scheduler.rank, scheduler.splits
-    if_generate(splits > 1, partial(exchange_partials, acc, rank, splits))
+    # Through a shuffle, or each subtile's turn would keep a register during the mainloop.
+    scheduler = scheduler._replace(reciprocal=cute.arch.make_warp_uniform(scheduler.reciprocal))
+    splits = scheduler.splits
+    if_generate(splits > 1, partial(exchange_partials, scheduler, acc))
     rows, cols = len(ACC_LAYOUT.rows.offsets), len(ACC_LAYOUT.cols.offsets)
 
     def finish(i, loaded):
-        own = flat(accumulator_subtile(acc, i))
+        own, (turn, _) = flat(accumulator_subtile(acc, i)), turn_and_owner(scheduler, i)
         total = cute.make_rmem_tensor(SUBTILE_REGISTERS, type(own[0]))
         for index, x in enumerate(own):
             total[index] = x
-        add_partials(total, i, splits)
+        add_partials(total, turn, splits)
         lines = [[total[line * cols + col] for col in range(cols)] for line in range(PARTS * rows)]
         parts = [Fragment(lines[part * rows : (part + 1) * rows]) for part in range(PARTS)]
-        run_subtile(parts, i, loaded, arguments, work, tiles_done * SUBTILES + quotient(i, splits))
+        run_subtile(parts, i, loaded, arguments, work, tiles_done * SUBTILES + turn)
 
     def finish_if_owned(i, loaded):
-        if_generate(remainder(i, splits) == rank, partial(finish, i, loaded))
+        if_generate(owns_subtile(i), partial(finish, i, loaded))
 
     for_each_subtile(finish_if_owned, preloaded, arguments, work)
 
@@ -697,21 +732,36 @@ def split_rank_and_count():
     return rank, count
 
 
-def exchange_partials(acc, rank, splits):
+def owns_subtile(i):
+    """By a mask, since a branch on a division would keep the mainloop out of uniform registers."""
+    (rank, splits), mask = split_rank_and_count(), I32(1)
+    for doubling in range((SUBTILES - 1).bit_length()):
+        mask = mask | ptx("shl.b32 $0, $1, $2;", [I32], mask, splits << doubling, pure=True)[0]
+    return differs((mask << rank >> i) & 1, 0)
+
+
+def turn_and_owner(scheduler, i):
+    turn = (i * scheduler.reciprocal) >> 16
+    return turn, i - turn * scheduler.splits
+
+
+def exchange_partials(scheduler, acc):
     """Once every CTA is done with its stages, each sends the subtiles that it does not own into their owners'."""
-    expected = quotient(SUBTILES - 1 - rank + splits, splits) * (splits - 1) * SUBTILE_BYTES
+    rank, splits = scheduler.rank, scheduler.splits
+    owned, _ = turn_and_owner(scheduler, SUBTILES - 1 - rank + splits)
+    expected = owned * (splits - 1) * SUBTILE_BYTES
     in_one_thread(lambda: cute.arch.mbarrier_arrive_and_expect_tx(barrier(SPLIT_K_BARRIERS, 0), expected))
     cute.arch.cluster_arrive_relaxed()
     cute.arch.cluster_wait()
     for i in range(SUBTILES):
-        if_generate(differs(remainder(i, splits), rank) & has_subtile(i), partial(send_partial, acc, i, rank, splits))
+        turn, owner = turn_and_owner(scheduler, i)
+        if_generate(differs(owner, rank) & has_subtile(i), partial(send_partial, acc, i, turn, owner, rank, splits))
     cute.arch.mbarrier_wait(barrier(SPLIT_K_BARRIERS, 0), 0)
 
 
-def send_partial(acc, i, rank, splits):
-    owner = remainder(i, splits)
+def send_partial(acc, i, turn, owner, rank, splits):
     distance = where(rank > owner, rank - owner, rank - owner + splits)
-    places = partial_address(i, splits, distance), shared_address(SPLIT_K_BARRIERS)
+    places = partial_address(turn, splits, distance), shared_address(SPLIT_K_BARRIERS)
     there, arrived = (
         ptx("mapa.shared::cluster.u32 $0, $1, $2;", [I32], place, owner, pure=True)[0] for place in places
     )
@@ -723,9 +773,9 @@ def send_partial(acc, i, rank, splits):
 
 
 @cute.jit
-def add_partials(total, i: cutlass.Constexpr, splits):
+def add_partials(total, turn, splits):
     for distance in cutlass.range(1, splits, unroll=1):
-        add_partial(total, partial_address(i, splits, distance))
+        add_partial(total, partial_address(turn, splits, distance))
 
 
 def add_partial(total, start):
@@ -735,9 +785,9 @@ def add_partial(total, start):
             total[index] = total[index] + x
 
 
-def partial_address(i, splits, distance):
-    """Where subtile i's owner receives this thread's elements from the CTA whose rank is `distance` higher."""
-    place = quotient(i, splits) * (splits - 1) + distance - 1
+def partial_address(turn, splits, distance):
+    """Where a CTA receives this thread's elements for that turn, from the CTA whose rank is `distance` higher."""
+    place = turn * (splits - 1) + distance - 1
     return shared_address(A_STAGES) + place * SUBTILE_BYTES + 16 * thread_index()
 
 

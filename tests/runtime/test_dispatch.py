@@ -20,7 +20,7 @@ H100 = {1: 132, 2: 66, 3: 39, 4: 30, 5: 22, 6: 17, 7: 15, 8: 15}
 @pytest.fixture(scope="module")
 def binaries():
     recipe = inline()
-    launches = [kernel_spec(recipe, plan).launch for plan in fitted_plans(recipe)]
+    launches = [kernel_spec(recipe, plan).launch for plan in fitted_plans(recipe) if plan.backend == "cutedsl"]
     return [Binary(launch, "sm_90a", "cutedsl") for launch in launches]
 
 
@@ -59,6 +59,9 @@ def test_a_split_has_a_cluster_for_each_tile_and_other_grids_have_equal_waves(bi
                 assert grid.blocks % grid.cluster == 0 and clusters <= H100[grid.cluster]
                 if grid.splits > 1:
                     assert clusters == tiles and grid.cluster_m == grid.cluster_n == 1
+                if grid.stream_k.shared_tiles:
+                    assert tiles % clusters == grid.stream_k.shared_tiles and grid.splits == 1
+                    continue
                 assert clusters == 1 or ceil_div(tiles, clusters - 1) > ceil_div(tiles, clusters)
 
 
@@ -68,6 +71,8 @@ def test_the_chosen_tile_wastes_little_on_padding_and_on_the_last_wave(binaries,
     choice = choose(binaries, work, DEVICE)
     grid = choice.geometry
     waves = ceil_div(tiles_of(choice.binary.launch, grid, work), grid.blocks // grid.cluster)
+    if grid.stream_k.shared_tiles:
+        waves += grid.stream_k.longest(0) / work.steps(choice.binary.launch.tile[2]) - 1
     assert work.m * work.n / (waves * grid.blocks / grid.splits * grid.tile.tile_m * grid.tile.tile_n) > 0.85
 
 

@@ -48,6 +48,10 @@ TO_SWIZZLED = GATED | {
 }
 
 
+def packed(operand):
+    return operand | {"transform": "packed"}
+
+
 def tiled(dtype, transform):
     return {"dtype": dtype, "transform": transform}
 
@@ -86,6 +90,11 @@ _KEYS = {
     "tiled_a": {"a": tiled("f16", "intra_warp"), "b": "f16"},
     "tiled_both": {"a": tiled("bf16", "ldmatrix"), "b": tiled("bf16", "inter_warp")},
     "tiled_scaled": {"a": tiled("e4m3", "inter_warp"), "b": scaled("e4m3", "f32", 16, 64, transform="ldmatrix")},
+    "packed_w4a16": {"b": packed(W4A16["b"]), **GATED},
+    "packed_u4_f16": {"a": "f16", "b": packed(scaled("u4", "f16", 1, 32, zero=8)), "problem": "batched"},
+    "packed_u4_f32_scales": {"b": packed(scaled("u4", "f32", 4, 48))},
+    "packed_mxfp4": {"b": packed(MXFP4), **GATED, "problem": "ragged_m", "gather": True},
+    "packed_nvfp4_f16": {"a": "f16", "b": packed(NVFP4), "layout": "tt"},
     "experts_blockwise": {**BLOCKWISE, "problem": "ragged_m", "scatter": True, "outputs": {"out": "bf16"}},
     "experts_mxfp4": {"b": MXFP4, "problem": "ragged_m", "outputs": {"out": "bf16"}},
     "gathered_blockwise": {**BLOCKWISE, **GATED, "problem": "ragged_m", "gather": True},

@@ -5,6 +5,7 @@ from gemmforge.recipe.signature import signature_of
 from gemmforge.runtime.binary import Binary
 from gemmforge.runtime.function import Function
 from gemmforge.runtime.launch import Launch, View
+from gemmforge.runtime.shapes import PACKED_SHAPE
 
 
 def whole_views(recipe):
@@ -30,6 +31,9 @@ class OracleDevice:
     def launch(self, call):
         self.launched.append(call.binary)
         given = {**call.views, **call.numbers, **dict.fromkeys(call.absent)}
+        for spec in self.signature.operands:
+            if spec.transform == "packed":
+                given[spec.name] = given[spec.name].unflatten(-1, (-1, *PACKED_SHAPE))
         outs = [given.pop(f"{spec.name}.") for spec in self.signature.outputs]
         outs = [out.mT if spec.column_major else out for spec, out in zip(self.signature.outputs, outs, strict=True)]
         self.reference(**given, out=tuple(outs))

@@ -27,6 +27,7 @@ _DEQUANTISED_BOTH = (
 )
 _PRETILED_LDMATRIX = "tiled_inter tiled_ldmatrix tiled_both tiled_scaled gated_tiled"
 _PRETILED = f"{_PRETILED_LDMATRIX} pretiled tiled_intra tiled_a batched_tiled gated_intra parts_tiled"
+_PACKED = "packed_w4a16 packed_u4_f16 packed_u4_f32_scales packed_mxfp4 packed_nvfp4_f16"
 
 # Backends, targets, recipes.
 _ROWS = [
@@ -38,6 +39,9 @@ _ROWS = [
     ("gluon", f"sm_90a {_MMA_SYNC} {_TCGEN05} {_AMD}", "within_96"),
     # Pre-tiled operands are laid out for the fragments of mma.sync.
     ("gluon", f"{_TCGEN05} {_AMD}", _PRETILED),
+    # Packed weights are laid out for the registers of one kernel.
+    ("gluon", f"sm_90a {_MMA_SYNC} {_TCGEN05} {_AMD}", _PACKED),
+    ("cutedsl", f"{_MMA_SYNC} {_TCGEN05}", _PACKED),
     # Outside Hopper, CuTeDSL has only the mainloop for plain operands and a 32-bit accumulator.
     ("cutedsl", f"{_MMA_SYNC} {_TCGEN05}", f"{_FP8_BLOCKWISE} {_DEQUANTISED_B} {_DEQUANTISED_BOTH} {_PRETILED}"),
     ("cutedsl", f"{_MMA_SYNC} {_TCGEN05}", "f16_sums tf32 tf32_tn gated_tf32"),

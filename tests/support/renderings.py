@@ -14,6 +14,7 @@ FOLDER = Path(__file__).parents[1] / "renderings"
 # The recipe, target, backend, and which of its binaries. Between them they have most templates, and each scheduler.
 CASES = (
     ("swiglu_fp8", "sm_90a", "cutedsl", 0),
+    ("linear", "sm_90a", "cutedsl", 2),
     ("moe_up", "sm_90a", "cutedsl", 1),
     ("w4a16", "sm_90a", "cutedsl", -1),
     ("fp8_blockwise", "sm_90a", "cutedsl", 0),

@@ -95,5 +95,7 @@ def _traits(recipe, plan):
         ("terms", recipe.terms > 1, plan.split_k),
         ("phases", bool(spec.launch.phases), plan.split_k),
         ("staged reads", bool(spec.schedule.staged_reads), plan.split_k),
+        ("stream-K", plan.stream_k, bool(spec.schedule.staged_reads), spec.mainloop.kind),
+        ("grouped stores", spec.groups_stores),
         ("exchange between warps", bool(spec.schedule.reduction_bytes)),
     }

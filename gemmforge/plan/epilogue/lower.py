@@ -407,8 +407,8 @@ class _Lowering:
         assert identity
         low, high = (-math.inf, math.inf) if x.register == "f32" else x.bounds
         padding = identity(low, high)
-        x = self._masked(x, axis, source, size, float(padding) if x.register == "f32" else padding)
-        result = self._combine(op, x, axis, size, domain)
+        masked = self._masked(x, axis, source, size, float(padding) if x.register == "f32" else padding)
+        result = self._combine(op, masked, axis, size, domain)
         if node.op == "mean":
             before = make.apply("mul", self._position(axis, domain), size)
             real = make.apply("minimum", make.apply("sub", self._count(axis, source), before), size)
@@ -416,7 +416,9 @@ class _Lowering:
         if node.op == "logsumexp":
             peak = make.apply("where", make.apply("eq", make.apply("abs", result), math.inf), 0.0, result)
             shifted = make.apply("sub", x, self._moved("broadcast", peak, detail=axis, domain=source))
-            total = self._combine("sum", make.apply("exp", shifted), axis, size, domain)
+            # Masked anew, or a masked copy of `x` would stay in registers beside it.
+            terms = self._masked(make.apply("exp", shifted), axis, source, size, 0.0)
+            total = self._combine("sum", terms, axis, size, domain)
             return make.apply("add", make.apply("log", total), peak)
         return result
 

@@ -81,6 +81,7 @@ def _mainloop(recipe: Recipe, plan: Plan) -> Mainloop:
             dtype=dtype,
             zero_point=operand.zero_point,
             transform=operand.transform,
+            packed=operand.packed,
             storage="u8" if as_bytes else F32.name if dtype is TF32 else dtype.name,
             mma_dtype=mma_dtype,
             converted=side in mma.converted,

@@ -16,6 +16,7 @@ class QuantisedFormat:
     bf16_scales: tuple[Dtype, ...] = ()  # the scales that can be applied to its bf16 pairs, exactly
     bf16_in_64ths: bool = False  # its bf16 pairs still lack a factor, which comes with the zero point
     folds_e8m0: bool = False  # a small e8m0 scale can take over the last multiplication of its bf16 decoder
+    packed_codes_per_cycle: int = 0  # with `transform: packed`
     four_ctas_per_sm: bool = False  # it is so slow to decode that the smallest tile gains from that occupancy
 
 
@@ -23,8 +24,8 @@ FORMATS = {
     "e4m3": QuantisedFormat(36),
     "e5m2": QuantisedFormat(36),
     "i8": QuantisedFormat(40, (BF16, E8M0, E4M3)),
-    "u4": QuantisedFormat(56, (BF16, E4M3), bf16_in_64ths=True),  # an e8m0 scale has no room for the factor
-    "e2m1": QuantisedFormat(45, (BF16, E8M0, E4M3), folds_e8m0=True, four_ctas_per_sm=True),
+    "u4": QuantisedFormat(56, (BF16, E4M3), bf16_in_64ths=True, packed_codes_per_cycle=72),  # e8m0 has no room for 64
+    "e2m1": QuantisedFormat(45, (BF16, E8M0, E4M3), folds_e8m0=True, packed_codes_per_cycle=70, four_ctas_per_sm=True),
 }
 _F16_SCALES = (F16, E4M3)
 
@@ -49,6 +50,11 @@ class PairDecoder:
         if self.scaling == "packed_64ths":
             return int.from_bytes(2 * struct.pack("<f", -self.zero_point / 64)[2:], "little", signed=True)
         return int.from_bytes(struct.pack("<f", self.zero_point), "little", signed=True)
+
+
+def codes_per_cycle(weights: OperandTile) -> int:
+    row = FORMATS[weights.dtype.name]
+    return row.packed_codes_per_cycle if weights.packed else row.codes_per_cycle
 
 
 def pair_decoder(weights: OperandTile) -> PairDecoder:

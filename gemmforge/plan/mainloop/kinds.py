@@ -41,6 +41,7 @@ class MmaTypes:
     int4_as_fp8: bool = False  # beside an fp8 `a`, symmetric u4 weights become e4m3 in registers, and are promoted
     mn_major_bits: tuple[int, ...] = (8, 16, 32)  # operands of other sizes have to be K-major
     pretiled: tuple[Transform, ...] = ()  # the orders that reach it unconverted
+    packed: bool = False  # it has decoders for `transform: packed`
 
     def reads(self, operand: Operand, k_major: bool) -> bool:
         """Whether copies alone put the operand in a layout that the MMA takes."""
@@ -57,7 +58,11 @@ MMA_TYPES: dict[tuple[Family, Backend], MmaTypes] = {
     ("mma_sync", "cutedsl"): replace(_MMA_SYNC, int4_as_fp8=False),
     ("mma_sync", "gluon"): replace(_MMA_SYNC, f16_accumulator=True, pretiled=("inter_warp", "intra_warp", "ldmatrix")),
     ("wgmma", "cutedsl"): replace(
-        _WGMMA, dequantised="dequantised_in_registers", pretiled=("inter_warp", "intra_warp"), int4_as_fp8=True
+        _WGMMA,
+        dequantised="dequantised_in_registers",
+        pretiled=("inter_warp", "intra_warp"),
+        int4_as_fp8=True,
+        packed=True,
     ),
     ("wgmma", "gluon"): _WGMMA,
     ("tcgen05", "cutedsl"): _TCGEN05,
@@ -91,6 +96,9 @@ def choose_mma(recipe: Recipe, target: Target, backend: Backend) -> MmaChoice:
     formats, run = {scale.dtype for scale in scales}, math.gcd(*(scale.block[1] for scale in scales))
     fp8 = a in FP8 and b in FP8
     _check_instructions(recipe, target, needs_fp8=fp8 and not (formats and formats <= {E8M0, E4M3}))
+    if recipe.b.packed and not types.packed:
+        problem = "packed weights follow the registers of the cutedsl kernel for sm_90a, which alone reads them"
+        raise Unsupported(recipe.position("b.transform"), problem, "Remove the transform.")
 
     unreadable = {side for side, operand in sides.items() if not types.reads(operand, access_of(recipe, side).k_major)}
     if not unreadable:

@@ -82,6 +82,7 @@ class OperandTile:
     dtype: Dtype
     zero_point: int
     transform: Transform
+    packed: bool
     storage: str  # the format that copies move
     mma_dtype: Dtype
     converted: bool  # threads dequantise or reorder it on its way to the MMA
@@ -162,7 +163,7 @@ class OperandTile:
         return [f"{self.side}{part}" for part in range(self.parts)] if self.parts > 1 else [self.side]
 
     def views(self, widest_stride: int = 0) -> list[View]:
-        dim = -4 if self.pretiled else -2 if self.access.stored_k_major else -1
+        dim = -4 if self.pretiled or self.packed else -2 if self.access.stored_k_major else -1
         like = View("", "", False, VECTOR_BYTES, 0, self.chunks, dim, self.access.transposed, widest_stride)
         views = []
         for term, number, part in product(range(1 + len(self.further)), range(len(self.segments)), range(self.parts)):

@@ -76,6 +76,13 @@ class SharedUse:
         return sum(region.bytes for region in self.epilogue) + 2 * sum(tile.converted_bytes for tile in converted)
 
     @property
+    def groups_stores(self) -> bool:
+        """Staged inputs rely on each subtile's barrier, and so do rows that threads copy out."""
+        schedule = self.schedule
+        by_tma = len(schedule.segments) == 1 and not (schedule.inputs or schedule.segments[0].scattered)
+        return self.plan.least_width > 0 and self.plan.buffers >= 4 and by_tma
+
+    @property
     def total(self) -> int:
         return self.plan.stages * self.mainloop.stage_bytes + self.plan.consumers * self.consumer_bytes + BARRIER_BYTES
 
@@ -257,7 +264,7 @@ class WgmmaPlanner(Planner):
             "its tile is taller than a TMA box": max(plan.tile_m, plan.tile_n // parts) <= 256,
             "its accumulator does not fit in registers": mma_m * mma_n <= _MOST_ACCUMULATORS * 32 * plan.warps,
             "a cluster either has two CTAs or splits K": plan.cluster == 1 or (plan.cluster == 2 and not plan.split_k),
-            "ping-pong cannot split K": not plan.split_k or plan.consumers == 1,
+            "ping-pong cannot split K": not (plan.split_k or plan.stream_k) or plan.consumers == 1,
         }
         enforce(rules | self.rules(recipe, plan) | scheduler_rules(recipe, plan))
         self._check_mainloop(plan, mainloop_of(recipe, plan))

@@ -34,7 +34,7 @@ _PROMOTION_CYCLES = 230  # between one instruction's result and the next one's s
 
 def cost_of(use: SharedUse, params: WgmmaParams, tiles: tuple[DynamicTile, ...] = ()) -> Cost:
     plan, mainloop = use.plan, use.mainloop
-    if name := fit_of(plan, mainloop):
+    if name := fit_of(mainloop):
         return fitted_cost(use, params, tiles, RATES[name])
     cost = _cost_in_16_bits(use, params)
     if all(tile.dtype.bits == 16 and not tile.pretiled for tile in mainloop.operands):

@@ -36,6 +36,7 @@ from .tiles import TileShapes, has_four_ctas_per_sm
 
 _MOST_SPLITS = 8  # the largest portable cluster
 _MOST_BUFFERS = 8
+_EARLY_STEPS = 2  # more were measured to be slower
 _LEAST_PRELOADS = 2  # registers, which hold a spread vector
 _MOST_HELD = 192  # registers during a mainloop, beside the preloads
 
@@ -126,6 +127,7 @@ class WgmmaCuteDsl(WgmmaPlanner):
             cost=cost_of(use, params, tiles),
             instructions=(mma_pattern(mainloop), "UTMALDG"),
             pdl=True,
+            early_steps=0 if scheduler.problem.reads_offsets or recipe.gather else _EARLY_STEPS,
             barriers=tuple(each for each in barriers if each.count),
             regions=lay_out(
                 [a.region(plan.stages), b.region(plan.stages), *use.epilogue, second, *barrier_regions(barriers)]
@@ -134,6 +136,7 @@ class WgmmaCuteDsl(WgmmaPlanner):
             dynamic_tiles=tiles,
             # With one consumer no mainloop overlaps the epilogue, so its masks are worth a second copy.
             unmasked_interior=schedule.masks_edges and plan.consumers == 1 and not (splits_k or tiles),
+            groups_stores=use.groups_stores,
         )
 
     def _params(self, recipe: Recipe, use: SharedUse, scheduler: Scheduler) -> CuteWgmmaParams:

@@ -60,6 +60,7 @@ class WgmmaGluon(WgmmaPlanner):
             "Gluon's tiles are powers of two": all(side.bit_count() == 1 for side in sides),
             "Gluon's tiles cannot be dynamic": not plan.least_width,
             "Gluon kernels use no clusters": plan.cluster == 1 and not plan.split_k,
+            "Gluon kernels have no stream-K": not plan.stream_k,
             "Gluon copies at most 128 bytes of a row of b": plan.tile_k * recipe.b.dtype.bits <= 1024,
         }
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+from ....epilogue.ir import Reduce, in_order
 from ....recipe.model import Recipe
 from ....targets import Backend, Target
 from ...epilogue.lower import lower
@@ -21,7 +22,11 @@ _GROUP_ROWS = 2048  # makes a wave of large tiles about square, so that it asks 
 def has_four_ctas_per_sm(recipe: Recipe, plan: Plan) -> bool:
     """Such a tile keeps few registers and stages, to reach that occupancy."""
     slow = recipe.b.dtype.name in FORMATS and FORMATS[recipe.b.dtype.name].four_ctas_per_sm
-    return slow and (plan.tile_m, plan.tile_n, plan.tile_k) == (16, 64, 256)
+    return slow and not recipe.b.packed and (plan.tile_m, plan.tile_n, plan.tile_k) == (16, 64, 256)
+
+
+def _dynamic(shape: Plan, least_width: int = LEAST_STEP) -> Plan:
+    return replace(shape, least_width=least_width)
 
 
 class TileShapes:
@@ -41,6 +46,8 @@ class TileShapes:
             offered = [[self._as_deep_in_32_bits(shape) for shape in shapes] for shapes in self._shared_defaults()]
         elif self.mma.converted:
             offered = self._int4_as_fp8_defaults()
+        elif self.dynamic:
+            offered = self._dynamic_defaults()
         else:
             offered = self._promoted_defaults() if self.mma.kind == "promoted" else self._direct_defaults()
             if self.recipe.b.transform != "none":
@@ -73,15 +80,36 @@ class TileShapes:
             shapes = chain(shapes, self._dynamic_shapes())
         return (suited_to_problem(self.recipe, shape) for shape in shapes)
 
-    def _dynamic_shapes(self) -> Iterator[Plan]:
-        """No default is dynamic, so each of these is verified on a GPU by the tuner before a wheel holds it."""
-        wide, narrow = self._swapped(256, 128 * self.program.parts), self._swapped(128, 64)
-        narrow = replace(narrow, tile_k=128 if narrow.tile_n == 64 else 64)
-        yield from (replace(self._pingpong(m, 128), swap_ab=True, least_width=32) for m in (208, 192))
-        yield from (replace(shape, least_width=LEAST_STEP) for shape in (wide, narrow, self._split_k(64, 128, 128)))
-        yield replace(self._split_k(128, 256), least_width=32)
+    def _dynamic_defaults(self) -> list[list[Plan]]:
+        """Each list ends in fixed tiles, for the groups that leave a dynamic one no choice of width."""
+        pingpong = [_dynamic(replace(self._pingpong(m, 128), swap_ab=True), 32) for m in (192, 160)]
+        others = [self._multicast(self._pingpong(128, 192)), self._swapped_pingpong(192, 128)]
+        others += [self._multicast(self._pingpong(128, n)) for n in (128, 160)]
+        others += [self._cooperative(128, 256), self._multicast(self._pingpong(64, 256))]
         if self.program.granule(1) == 128 // self.program.parts:  # without swap_ab, no reduction spans warps
-            yield replace(self._pingpong(192, 128), least_width=64)
+            others.insert(0, _dynamic(self._pingpong(192, 128), 64))
+        wide, narrow = self._swapped(256, 128), self._swapped(128, 64)
+        fixed = [self._cooperative(128, n) for n in (256, 192, 224, 160)]
+        unswapped = [[self._split_k(128, 128)], [self._multicast(self._one_consumer(64, 128))]]
+        return [
+            [*pingpong, *(self._swapped_pingpong(m, 128) for m in (192, 160))],
+            others,
+            [_dynamic(wide), _dynamic(self._swapped(128, 256)), *fixed, self._cooperative(256, 128)],
+            [_dynamic(replace(narrow, tile_k=128 if narrow.tile_n == 64 else 64)), self._split_k(128, 128)],
+            *(unswapped if self._reduces_along_n else [[self._swapped(16, 64, 128)] * (narrow.tile_n == 64)]),
+            [self._for_decoding(16), self._swapped(16, 64), self._swapped(32, 64)],
+        ]
+
+    @property
+    def _reduces_along_n(self) -> bool:
+        """With swap_ab that spans warps, in each subtile."""
+        nodes = in_order(self.recipe.program.results.values())
+        return any(isinstance(node, Reduce) and node.group.axis == "n" for node in nodes)
+
+    def _dynamic_shapes(self) -> Iterator[Plan]:
+        yield from (shape for shapes in self._dynamic_defaults() for shape in shapes if shape.least_width)
+        yield _dynamic(replace(self._pingpong(208, 128), swap_ab=True), 32)
+        yield _dynamic(self._split_k(64, 128, 128))
 
     def _direct_defaults(self) -> list[list[Plan]]:
         sizes = ((128, 256), (128, 192), (128, 224), (256, 160), (256, 128), (128, 128))
@@ -115,12 +143,12 @@ class TileShapes:
             return [*offered, square, short, [self._swapped(32, 128)], decode]
         return [
             *offered,
-            [self._split_k(128, 192)],
             [self._multicast(self._cooperative(128, 160))],
+            square,
             [self._split_k(128, 96), *square],
             [self._multicast(self._one_consumer(64, 128))],
             [self._split_k(64, 64), *short],
-            [self._swapped(32, 128)],
+            short,
             decode,
         ]
 
@@ -134,7 +162,7 @@ class TileShapes:
                 [(96, 256, shallow)],
                 [(64, 256, 128), (64, 128, 128), (64, 64, 128)],
                 [(48, 256, 128)],
-                [(32, 128, deep), (32, 128, 128), (32, 64, 128)],
+                [(32, 256, deep), (32, 128, deep), (32, 128, 128), (32, 64, 128)],
             ]
         else:
             between = [
@@ -188,7 +216,9 @@ class TileShapes:
 
     def _plan(self, m: int, n: int, k: int = 64, **fields: Any) -> Plan:
         group_m = round(_GROUP_ROWS / m)
-        return Plan(self.target, self.backend, m, n, min(k, self.most_k), stages=0, group_m=group_m, **fields)
+        shape = Plan(self.target, self.backend, m, n, min(k, self.most_k), stages=0, group_m=group_m, **fields)
+        # Decoding has tiles enough once a cluster splits K.
+        return replace(shape, stream_k=self.clusters and shape.consumers == 1 and m > 32)
 
     def _one_swizzle_deep(self, shape: Plan) -> Plan:
         """An 8-bit step takes 128 bytes of K, which is also the run between promotions."""

@@ -1,0 +1,6 @@
+# yaml-language-server: $schema=../../recipes/recipe.schema.json
+doc: The products of mxfp4 experts alone, on weights in the order that decodes fastest.
+problem: ragged_m
+a: bf16
+b: {dtype: e2m1, scale: {dtype: e8m0, block: [1, 32]}, transform: packed}
+outputs: {out: bf16}
