@@ -1,5 +1,6 @@
 """Times many launches of a recipe's binaries at one size, for the fit. They are not verified, so none is reported."""
 
+import copy
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -61,9 +62,7 @@ class Sweep:
         set_bytes = max(
             sum(first[name].nbytes for name in ("a", *recipe.tensors("b"))), 4 * machine.l2_bytes // _MOST_SETS
         )
-        sets = rotation(
-            lambda _: ({name: value.clone() for name, value in first.items()},), set_bytes, machine.l2_bytes
-        )
+        sets = rotation(lambda _: (copy.deepcopy(first),), set_bytes, machine.l2_bytes)
         result = race(contenders, sets, self._method, clock=machine.clock)
         if result.failures:
             raise RuntimeError(f"{recipe.name} at {size}: {result.failures}")

@@ -14,6 +14,8 @@ __all__ = ["MULTICASTS", "UNPINNED", "Chip", "Geometry", "Pins", "Work", "geomet
 
 MULTICASTS = ((1, 1), (2, 1), (1, 2), (4, 1), (1, 4), (2, 2))  # the clusters of a dynamic tile, along M and N
 
+# Where an SM holds several CTAs, an H100 starts no larger cluster while another kernel holds half of its SMs.
+_MOST_SPLITS_OF_SMALL_CTAS = 5
 _Schedules = list[tuple[int, StreamK]]  # each with the clusters in a wave
 
 
@@ -130,6 +132,7 @@ def _tiles(launch: Launch, pins: Pins) -> Sequence[tuple[DynamicTile | None, int
 def _clusters(launch: Launch, work: Work, chip: Chip, pins: Pins) -> list[tuple[int, int, int]]:
     """CTAs along M, N and K. A part of a GPU, such as a MIG slice, may have no room for a large cluster."""
     most = max(1, min(launch.most_splits, ceil_div(work.k, launch.tile[2])))
+    most = min(most, _MOST_SPLITS_OF_SMALL_CTAS) if launch.cost.ctas_per_sm > 1 else most
     ways = range(1, most + 1) if pins.splits is None else [min(pins.splits, most)]
     multicasts = [launch.cluster]
     if launch.dynamic_tiles:

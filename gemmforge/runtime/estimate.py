@@ -101,6 +101,7 @@ def _fitted(tiling: Tiling, work: Work, wave_size: int, sms: int, rates: MemoryR
     load = cost.load + cost.missing_row * missing_rows + cost.missing_col * (-n % (tile_n * cluster_n)) / waves
     mainloop = steps * max(tiles_per_sm * max(mma, load), min(waves, tiles_per_sm) * cost.latency)
     mainloop *= 1 + rates.coupling * (multicast - 1)
+    mainloop = max(mainloop, (mainloop + waves * cost.waits) / 2)
 
     a_bytes, b_bytes = cost.a_element_bytes * k, cost.element_bytes * k  # of a row
     unshared = m % tile_m  # a last, partial tile is not multicast

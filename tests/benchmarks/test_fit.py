@@ -54,5 +54,9 @@ def test_the_fit_recovers_the_rates_that_made_the_timings(name, recipe, within):
         [{"recipe": recipe, "work": {"m": s.m, "n": s.n, "k": s.k}, "launches": list(timed(s))} for s in sizes],
         chip.sms,
     )
-    assert max(races.losses(rates)) == 1 < max(races.losses(replace(rates, flops=rates.flops / 2)))
+    assert (
+        max(races.losses(rates))
+        == 1
+        < max(races.losses(replace(rates, flops=rates.flops * 2)) + races.losses(replace(rates, flops=rates.flops / 2)))
+    )
     assert abs(fit(races, replace(rates, flops=rates.flops * 0.8)).flops / rates.flops - 1) < within

@@ -83,6 +83,12 @@ def test_a_part_of_a_gpu_gets_no_cluster_that_it_cannot_hold(binaries):
             assert choose(binaries, work, part, pins).geometry.cluster == 1
 
 
+def test_ctas_that_share_an_sm_form_no_cluster_that_waits_for_other_kernels(binaries):
+    decoding = [binary.launch for binary in binaries if binary.launch.tile[0] == 16]
+    splits = {each.cost.ctas_per_sm: geometry(each, Work(8, 64, 4096), CHIP, Pins(8)).splits for each in decoding}
+    assert splits == {1: 8, 2: 5}
+
+
 def test_boxes_follow_the_launch(binaries):
     binary, work = binaries[0], Work(300, 1000, 512)
     tile = next(at for at, each in enumerate(binary.launch.dynamic_tiles) if each.tile_m == 112)

@@ -35,12 +35,18 @@ _PROMOTION_CYCLES = 230  # between one instruction's result and the next one's s
 def cost_of(use: SharedUse, params: WgmmaParams, tiles: tuple[DynamicTile, ...] = ()) -> Cost:
     plan, mainloop = use.plan, use.mainloop
     if name := fit_of(mainloop):
-        return fitted_cost(use, params, tiles, RATES[name])
+        return replace(fitted_cost(use, params, tiles, RATES[name]), waits=_waits(use))
     cost = _cost_in_16_bits(use, params)
     if all(tile.dtype.bits == 16 and not tile.pretiled for tile in mainloop.operands):
         return cost
     cycles = max(_copy_cycles(params), _mainloop_cycles(plan, mainloop, params))
     return replace(cost, step=round(cycles / _CYCLES_PER_NS, 1), element_bytes=element_bytes(mainloop.b))
+
+
+def _waits(use: SharedUse) -> float:
+    plan, schedule = use.plan, use.schedule
+    looks_up = plan.consumers > 1 and schedule.lookup_registers
+    return plan.subtiles(use.mainloop.b.parts) * (_LOOKUP + _EXCHANGE * schedule.exchanges) if looks_up else 0
 
 
 def _cost_in_16_bits(use: SharedUse, params: WgmmaParams) -> Cost:
@@ -60,7 +66,6 @@ def _cost_in_16_bits(use: SharedUse, params: WgmmaParams) -> Cost:
     # Where loads are the limit, the pipeline fills during an epilogue, and the MMAs soon catch up.
     overlapped = plan.consumers > 1 or load > 1.5 * step
     one_warpgroup = plan.warps * plan.consumers == 4 and not a.access.gathered
-    looks_up = plan.consumers > 1 and schedule.lookup_registers
     return Cost(
         launch=1000,
         step=round(step + 4, 1),
@@ -69,7 +74,7 @@ def _cost_in_16_bits(use: SharedUse, params: WgmmaParams) -> Cost:
         missing_row=round(missing_row, 2),
         tile=round(_EXPOSED * epilogue if overlapped else epilogue),
         drain=round((1 - _EXPOSED) * epilogue if overlapped else 0),
-        waits=plan.subtiles(b.parts) * (_LOOKUP + _EXCHANGE * schedule.exchanges) if looks_up else 0,
+        waits=_waits(use),
         ctas_per_sm=2 if one_warpgroup and use.total <= HALF_BYTES else 1,
         split=round(600 + plan.tile_m * plan.tile_n / 8),
     )
