@@ -10,7 +10,7 @@ from .integers import ceil_div
 from .launch import Cost, DynamicTile, Launch
 from .stream_k import UNSHARED, WHOLE_K, Cut, StreamK, fastest_stream_k, stream_k
 
-__all__ = ["MULTICASTS", "UNPINNED", "Chip", "Geometry", "Pins", "Work", "geometries", "geometry"]
+__all__ = ["MULTICASTS", "UNPINNED", "Chip", "Geometry", "Pins", "Work", "geometries", "geometry", "most_splits"]
 
 MULTICASTS = ((1, 1), (2, 1), (1, 2), (4, 1), (1, 4), (2, 2))  # the clusters of a dynamic tile, along M and N
 
@@ -93,7 +93,8 @@ def geometries(
             if shares:
                 schedules = _with_stream_k(schedules, tiling, work, min(room, chip.sms // cluster), pins)
             for wave_size, stream in schedules:
-                if to_beat and not stream.shared_tiles and least_nanoseconds(tiling, work, waves) >= to_beat:
+                has_whole_waves = shares and not stream.shared_tiles  # which the first bound did not count
+                if to_beat and has_whole_waves and least_nanoseconds(tiling, work, waves) >= to_beat:
                     continue
                 nanoseconds = estimate(tiling._replace(stream_k=stream), work, wave_size, chip.sms)
                 if to_beat is not None:
@@ -105,6 +106,12 @@ def geometries(
                 clusters = min(count, wave_size, pins.most_clusters or count) if loops else count
                 clusters = wave_size if stream.shared_tiles else clusters
                 yield Geometry(clusters * cluster, cluster, nanoseconds, tile, cluster_m, cluster_n, stream)
+
+
+def most_splits(launch: Launch, k: int) -> int:
+    """Among the CTAs of a cluster, each of which needs a step."""
+    most = max(1, min(launch.most_splits, ceil_div(k, launch.tile[2])))
+    return min(most, _MOST_SPLITS_OF_SMALL_CTAS) if launch.cost.ctas_per_sm > 1 else most
 
 
 def _with_stream_k(unshared: _Schedules, tiling: Tiling, work: Work, room: int, pins: Pins) -> _Schedules:
@@ -131,8 +138,7 @@ def _tiles(launch: Launch, pins: Pins) -> Sequence[tuple[DynamicTile | None, int
 
 def _clusters(launch: Launch, work: Work, chip: Chip, pins: Pins) -> list[tuple[int, int, int]]:
     """CTAs along M, N and K. A part of a GPU, such as a MIG slice, may have no room for a large cluster."""
-    most = max(1, min(launch.most_splits, ceil_div(work.k, launch.tile[2])))
-    most = min(most, _MOST_SPLITS_OF_SMALL_CTAS) if launch.cost.ctas_per_sm > 1 else most
+    most = most_splits(launch, work.k)
     ways = range(1, most + 1) if pins.splits is None else [min(pins.splits, most)]
     multicasts = [launch.cluster]
     if launch.dynamic_tiles:

@@ -9,8 +9,7 @@ from ..build.store import Built, Failed
 from ..plan.plan import Plan
 from ..plan.scheduler import work_of
 from ..recipe.model import Recipe, Size
-from ..runtime.dispatch import Chip, Pins, geometry
-from ..runtime.integers import ceil_div
+from ..runtime.dispatch import Chip, Pins, geometry, most_splits
 from ..targets import Target
 
 _NEAR = 1.4  # a binary that was proposed for other sizes is tried if its estimate is within this factor of the best
@@ -76,7 +75,7 @@ def plan_searches(kernels: Sequence[Built], count: int, options: Options) -> lis
 def estimates(built: Built, size: Size) -> dict[int, float]:
     """Nanoseconds on a typical card, by the number of ways that K is split, fastest first."""
     work, sms = work_of(built.recipe, size), built.plan.target.sms
-    most = max(1, min(built.launch.most_splits, ceil_div(size.k, built.launch.tile[2])))
+    most = most_splits(built.launch, size.k)
     chip = Chip(sms, lambda cluster: sms // cluster)
     grids = {ways: geometry(built.launch, work, chip, Pins(ways)) for ways in range(1, most + 1)}
     return dict(sorted(((ways, grid.nanoseconds) for ways, grid in grids.items()), key=lambda pair: pair[1]))

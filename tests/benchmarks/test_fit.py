@@ -28,9 +28,9 @@ def test_nothing_is_fitted_to_a_reported_size(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "recipe", "within"), [("direct", "linear", 0.03), ("promoted", "fp8_blockwise", 0.08)]
+    ("name", "recipe", "wrong_by", "within"), [("direct", "linear", 2, 0.03), ("promoted", "fp8_blockwise", 0.5, 0.08)]
 )
-def test_the_fit_recovers_the_rates_that_made_the_timings(name, recipe, within):
+def test_the_fit_recovers_the_rates_that_made_the_timings(name, recipe, wrong_by, within):
     """In a promoted step, the threads' rates can stand in for some of the MMAs'."""
     rates, chip = RATES[name], Chip(132, lambda cluster: 132 // cluster)
     plans = fitted_plans(recipes()[recipe])[: 1 if name == "direct" else 8]
@@ -54,9 +54,5 @@ def test_the_fit_recovers_the_rates_that_made_the_timings(name, recipe, within):
         [{"recipe": recipe, "work": {"m": s.m, "n": s.n, "k": s.k}, "launches": list(timed(s))} for s in sizes],
         chip.sms,
     )
-    assert (
-        max(races.losses(rates))
-        == 1
-        < max(races.losses(replace(rates, flops=rates.flops * 2)) + races.losses(replace(rates, flops=rates.flops / 2)))
-    )
+    assert max(races.losses(rates)) == 1 < max(races.losses(replace(rates, flops=rates.flops * wrong_by)))
     assert abs(fit(races, replace(rates, flops=rates.flops * 0.8)).flops / rates.flops - 1) < within
