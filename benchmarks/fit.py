@@ -50,6 +50,7 @@ _DRAWS: dict[str, dict[str, tuple[int, dict[str, Any]]]] = {
         "matmul_tn_bf16": (40, {"product": "weight"}),
         **dict.fromkeys(("residual_sumsq", "residual_norm", "rmsnorm_swiglu"), (45, _IN_BLOCKS)),
         **dict.fromkeys(("linear_gelu", "rope", "qk_norm", "lm_head", "swiglu_parts", "w8a8_int8"), (25, _IN_BLOCKS)),
+        "dropout_residual": (25, _IN_BLOCKS),
     },
     "promoted": {"fp8_blockwise": (100, _IN_BLOCKS), "w8a8_fp8": (40, _IN_BLOCKS), "w4a8": (25, _IN_BLOCKS)},
     "dequantised_in_registers": {"w4a16": (90, _IN_BLOCKS), "mxfp4": (25, _IN_BLOCKS)},
