@@ -86,7 +86,8 @@ def _fitted(tiling: Tiling, work: Work, wave_size: int, sms: int, rates: MemoryR
     m, n, k, e = _one_of_each(work)
     multicast, tiles = cluster_m * cluster_n, _likely_tiles(tiling, work)
     rows = tiles / (e * tiling.cols(work))
-    waves, steps = ceil_div(tiles, wave_size), ceil_div(ceil_div(k, tile_k), splits)
+    waves = ceil_div(tiles, wave_size)
+    steps = ceil_div(work.steps(tile_k) if work.depths else ceil_div(k, tile_k), splits)
     ctas = min(tiles, wave_size) * multicast * splits
     # A cluster cannot span two GPCs, so large ones leave SMs idle, even if that puts more CTAs on the others.
     reached = sms * _REACHED_BY_CLUSTERS if multicast * splits > 2 and cost.ctas_per_sm > 1 else sms

@@ -7,7 +7,7 @@ from ...mainloop import Mainloop
 from ...mainloop.pretiled import TILE_BYTES
 from ...plan import Plan
 from .common import HALF_BYTES, SharedUse, WgmmaParams, mmas_down
-from .fitted_cost import RATES, element_bytes, fit_of, fitted_cost
+from .fitted_cost import RATES, element_bytes, fit_of, fitted_cost, lookup_wait
 
 # What one SM of an H100 does in a nanosecond.
 _FLOPS = 5930
@@ -18,8 +18,6 @@ _WARP_INSTRUCTIONS = 5
 
 _STAGE = 15  # nanoseconds that a stage costs its producer
 _OUTSIDE_ROW = 2.4  # nanoseconds that TMA loses on 128 bytes outside a tensor
-_LOOKUP = 2000  # nanoseconds of a subtile that waits for its indices, and then for its tables
-_EXCHANGE = 700  # for each of its reductions that span warps
 _EXPOSED = 0.2  # of an epilogue that other work overlaps
 
 # For the steps of other operands than plain 16-bit ones, in cycles.
@@ -35,18 +33,12 @@ _PROMOTION_CYCLES = 230  # between one instruction's result and the next one's s
 def cost_of(use: SharedUse, params: WgmmaParams, tiles: tuple[DynamicTile, ...] = ()) -> Cost:
     plan, mainloop = use.plan, use.mainloop
     if name := fit_of(mainloop):
-        return replace(fitted_cost(use, params, tiles, RATES[name]), waits=_waits(use))
+        return fitted_cost(use, params, tiles, RATES[name])
     cost = _cost_in_16_bits(use, params)
     if all(tile.dtype.bits == 16 and not tile.pretiled for tile in mainloop.operands):
         return cost
     cycles = max(_copy_cycles(params), _mainloop_cycles(plan, mainloop, params))
     return replace(cost, step=round(cycles / _CYCLES_PER_NS, 1), element_bytes=element_bytes(mainloop.b))
-
-
-def _waits(use: SharedUse) -> float:
-    plan, schedule = use.plan, use.schedule
-    looks_up = plan.consumers > 1 and schedule.lookup_registers
-    return plan.subtiles(use.mainloop.b.parts) * (_LOOKUP + _EXCHANGE * schedule.exchanges) if looks_up else 0
 
 
 def _cost_in_16_bits(use: SharedUse, params: WgmmaParams) -> Cost:
@@ -74,7 +66,7 @@ def _cost_in_16_bits(use: SharedUse, params: WgmmaParams) -> Cost:
         missing_row=round(missing_row, 2),
         tile=round(_EXPOSED * epilogue if overlapped else epilogue),
         drain=round((1 - _EXPOSED) * epilogue if overlapped else 0),
-        waits=_waits(use),
+        waits=plan.subtiles(b.parts) * lookup_wait(use),
         ctas_per_sm=2 if one_warpgroup and use.total <= HALF_BYTES else 1,
         split=round(600 + plan.tile_m * plan.tile_n / 8),
     )

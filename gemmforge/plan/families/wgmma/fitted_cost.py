@@ -17,6 +17,9 @@ from .common import HALF_BYTES, SharedUse, WgmmaParams, accumulator_strides, mma
 
 RATES_FILE = Path(__file__).with_name("rates.json")
 
+_LOOKUP = 2000  # nanoseconds of a subtile that waits for its indices, and then for its tables
+_LOOKUP_EXCHANGE = 700  # for each of its reductions that span warps
+
 
 @dataclass(frozen=True)
 class ThreadRates:
@@ -108,6 +111,12 @@ def _with_threads(cost: Cost, use: SharedUse, params: WgmmaParams, flops: float,
     return replace(cost, step=step, latency=max(cost.latency, serial), tile=tile)
 
 
+def lookup_wait(use: SharedUse) -> float:
+    """Of one subtile. With ping-pong, it holds up the next turn at the tensor cores."""
+    looks_up = use.plan.consumers > 1 and use.schedule.lookup_registers
+    return _LOOKUP + _LOOKUP_EXCHANGE * use.schedule.exchanges if looks_up else 0
+
+
 def element_bytes(tile: OperandTile) -> float:
     """With its share of the scales."""
     scales = tile.scales
@@ -145,6 +154,7 @@ def _of_tile(use: SharedUse, params: WgmmaParams, tile_m: int, tile_n: int, stag
         missing_col=missing(params.b),
         tile=exposure * epilogue,
         drain=(1 - exposure) * epilogue,
+        waits=tile_m * tile_n / elements * lookup_wait(use),
         split=tile_m * tile_n / rates.split_elements,
         handover=rates.arrival + tile_m * tile_n / rates.written_elements,
         fixup=rates.arrival + tile_m * tile_n / rates.read_elements,
