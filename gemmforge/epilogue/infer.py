@@ -46,9 +46,13 @@ def _widest(args: Sequence[Node], at_least: Kind) -> Kind:
 
 
 class Builder:
-    """Makes nodes, and merges equal ones. New nodes and errors get the source position in `position`."""
+    """Makes nodes, and merges equal ones. New nodes and errors get the source position in `position`.
 
-    def __init__(self, position: Position, groups: Sequence[Group]) -> None:
+    A graph that `spans_kernels` may feed a total back, since it is cut into several programs afterwards.
+    """
+
+    def __init__(self, position: Position, groups: Sequence[Group], spans_kernels: bool = False) -> None:
+        self._spans_kernels = spans_kernels
         self.position = position
         self.has_power = False  # whether any `**` has an exponent that is no literal
         self._groups = groups
@@ -141,7 +145,7 @@ class Builder:
 
     def cast(self, value: Node, dtype: Dtype) -> Node:
         if dtype is BOOL:
-            return self._for_store(value, dtype)
+            return self.for_store(value, dtype)
         value = self.convert(value, "int")
         if dtype is I64 and value.kind == "int":
             return value
@@ -153,9 +157,9 @@ class Builder:
                 f"the output {quote(name)} is {self.describe(value)}, but an output needs both axes",
                 "Combine it with a value that varies along m and n, such as acc.",
             )
-        return self._for_store(value, dtype)
+        return self.for_store(value, dtype)
 
-    def _for_store(self, value: Node, dtype: Dtype) -> Node:
+    def for_store(self, value: Node, dtype: Dtype) -> Node:
         """Converts to the dtype's kind, except that a float stays a float: a store to an integer dtype rounds it."""
         if dtype is BOOL and value.kind != "bool":
             return self.apply("ne", value, self.constant(0))
@@ -205,13 +209,53 @@ class Builder:
         shape = self._resized(shape, "n", shape.cols.scale * group.size, shape.cols.group)
         return self._node(Join, kind, shape, args, group=group)
 
+    def broadcast(self, value: Node, axis: Axis, extent: Extent) -> Node:
+        """Repeats a value until it has that extent. It keeps its own part."""
+        own = self._extent(value, axis, "a broadcast")
+        if (extent := replace(extent, part=own.part)) == own:
+            return value
+        shape = with_extent(value.shape, axis, extent)
+        return self._node(Broadcast, value.kind, shape, [value], axis=axis, times=int(own.span / extent.span))
+
+    def copy(self, node: Node, args: Sequence[Node]) -> Node:
+        """The same operation, on other arguments."""
+        match node:
+            case Acc():
+                return self.acc(node.kind)
+            case Batch():
+                return self.batch()
+            case Constant():
+                return self.constant(node.value)
+            case Read():
+                return self.read(node.input, args)
+            case Coordinate():
+                return self.coordinate(node, node.axis)
+            case Pointwise(op="to_int" | "to_float"):
+                return self.convert(args[0], node.kind)
+            case Pointwise():
+                return self.apply(node.op, *args)
+            case Cast():
+                return self.cast(args[0], node.dtype)
+            case Reduce():
+                return self.reduce(node.op, args[0], node.group)
+            case Total():
+                return self.total(node.op, args[0], node.axis)
+            case Broadcast():
+                return self.broadcast(args[0], node.axis, node.shape.along(node.axis) or Extent())
+            case Split():
+                return self.split(args[0], node.group)[node.member]
+            case Join():
+                return self.join(args, node.group)
+        assert isinstance(node, Part) and node.shape.cols
+        return self.part(args[0], node.shape.cols.part)
+
     def _node(self, cls: type[Node], kind: Kind, shape: Shape, args: Sequence[Node] = (), **fields: Any) -> Node:
         # Groups that differ only in name are the same group.
         details = [replace(value, name="") if isinstance(value, Group) else value for value in fields.values()]
         node = cls(kind=kind, shape=shape, position=self.position, args=tuple(args), **fields)
         node = self._nodes.setdefault((cls, shape, *args, *details), node)
         if cls is Total or not self._after_totals.isdisjoint(args):
-            if shape.rows and shape.cols:
+            if shape.rows and shape.cols and not self._spans_kernels:
                 raise self.refuse(
                     "a reduction over a whole row or column cannot be fed back to a value with both axes",
                     "It is known only once every tile is done. Store it, and pass it to the next recipe as an input.",

@@ -144,7 +144,10 @@ class Total(Node):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Broadcast(Node):
-    """Repeats each element `times` along `axis`, and cuts the result to this node's extent."""
+    """Repeats each element `times` along `axis`, and cuts the result to this node's extent.
+
+    Once is enough to turn an extent into another of the same span, as n/2 is to n in pairs.
+    """
 
     axis: Axis
     times: int
@@ -179,9 +182,10 @@ class Multiple:
 
 @dataclass(frozen=True)
 class Program:
-    results: Mapping[str, Node]  # by output, in written order; each has both axes, or follows a total
+    results: Mapping[str, Node]  # by output, in written order; in YAML, each has both axes or follows a total
     names: Mapping[Node, str]  # the user's name for a value, where it has one
     multiples: tuple[Multiple, ...] = ()
+    clamps: frozenset[Node] = frozenset()  # the maxima and minima that were written as clamps, for their gradients
 
 
 class _HasArgs(Protocol):

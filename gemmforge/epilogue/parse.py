@@ -3,6 +3,7 @@
 import ast
 import functools
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 
 from ..dtypes import Dtype, Kind, find_dtype
@@ -28,7 +29,7 @@ def parse_epilogue(
     outputs: Mapping[str, tuple[Dtype, Position]],
     parts: Sequence[str] = (),
 ) -> Program:
-    parser = _Parser(source, acc, inputs, groups, parts)
+    parser = _Parser(source, Builder(Position(""), groups), acc, inputs, {each.name: each for each in groups}, parts)
     for statement in source.statements:
         parser.run(statement)
     results = {name: parser.result(name, dtype, position) for name, (dtype, position) in outputs.items()}
@@ -36,26 +37,40 @@ def parse_epilogue(
     check_chunked_splits(live, parts)
     packed = [name for name, (dtype, _) in outputs.items() if dtype.bits == 4]
     names = {node: parser.names[node] for node in live if node in parser.names}
-    return Program(results, names, find_multiples(results, packed, parts))
+    return Program(results, names, find_multiples(results, packed, parts), frozenset(parser.clamps.intersection(live)))
+
+
+def expand(text: str, build: Builder, values: Mapping[str, Node], groups: Mapping[str, Group]) -> Node:
+    """The value of the last line, which is an expression. All its nodes get the builder's present position."""
+    position = build.position
+    source = EpilogueSource(textwrap.dedent(text), lambda _: position)
+    return _Parser(source, build, "float", (), groups, ()).value_of_lines(values)
 
 
 class _Parser:
     """Values, functions, groups and dtypes are told apart by their place in the syntax, so no name is reserved."""
 
     def __init__(
-        self, source: EpilogueSource, acc: Kind, inputs: Sequence[Input], groups: Sequence[Group], parts: Sequence[str]
+        self,
+        source: EpilogueSource,
+        build: Builder,
+        acc: Kind,
+        inputs: Sequence[Input],
+        groups: Mapping[str, Group],
+        parts: Sequence[str],
     ) -> None:
         self._parts = parts
         self.names: dict[Node, str] = {}
+        self.clamps: set[Node] = set()
         self._source = source
         self._acc = acc
         self._inputs = {item.name: item for item in inputs}
-        self._groups = {group.name: group for group in groups}
+        self._groups = dict(groups)
         self._values: dict[str, Node] = {}
         self._helpers: dict[str, Helper] = {}
         self._calling: list[Helper] = []
         self._outermost = self._values, self._inputs, self._groups
-        self._build = Builder(Position(""), groups)
+        self._build = build
         self._powers = WholePowers(self._build)
 
     def run(self, statement: ast.stmt) -> None:
@@ -72,6 +87,14 @@ class _Parser:
             self._helpers[statement.name] = read_helper(statement, self._source)
         else:
             raise self._refuse(statement, "this is not an assignment to a name", form_hint(statement))
+
+    def value_of_lines(self, values: Mapping[str, Node]) -> Node:
+        self._values.update(values)
+        *assignments, last = self._source.statements
+        assert isinstance(last, ast.Expr)
+        for statement in assignments:
+            self.run(statement)
+        return self._evaluate(last.value)
 
     def result(self, name: str, dtype: Dtype, position: Position) -> Node:
         self._build.position = position
@@ -206,10 +229,14 @@ class _Parser:
             case "uniform":
                 return build.uniform(*args)
             case "clamp":
-                return build.apply("minimum", build.apply("maximum", args[0], args[1]), args[2])
+                return self._clamp("minimum", self._clamp("maximum", args[0], args[1]), args[2])
             case "clamp_min" | "clamp_max":
-                return build.apply("maximum" if name == "clamp_min" else "minimum", *args)
+                return self._clamp("maximum" if name == "clamp_min" else "minimum", *args)
         return build.reduce(name, args[0], self._group(call)) if name in REDUCTIONS else build.apply(name, *args)
+
+    def _clamp(self, op: str, value: Node, bound: Node) -> Node:
+        self.clamps.add(clamped := self._build.apply(op, value, bound))
+        return clamped
 
     def _helper(self, call: ast.Call) -> Helper | None:
         return self._helpers.get(call.func.id) if isinstance(call.func, ast.Name) else None

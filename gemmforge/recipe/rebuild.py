@@ -12,7 +12,7 @@ from ..epilogue.infer import Builder
 from ..epilogue.ops import POINTWISE, REDUCTIONS
 from ..epilogue.parts import part_of
 from ..epilogue.rules import check_chunked_splits, check_split_group, find_multiples
-from ..epilogue.shapes import broadcasts_over, with_extent
+from ..epilogue.shapes import with_extent
 from ..errors import quote, suggest
 from .inputs import check_extents
 from .model import Output, Recipe
@@ -44,11 +44,16 @@ def rebuild_program(recipe: Recipe) -> ir.Program:
         results,
         {node: names[node] for node in live if node in names and not _has_own_name(node)},
         tuple(dict.fromkeys((*find_multiples(results, packed, recipe.b.parts), *program.multiples))),
+        frozenset(rebuilt[node] for node in program.clamps if node in rebuilt),
     )
 
 
 def _unordered(group: ir.Group) -> ir.Group:
     return replace(group, chunked=False, run=1)
+
+
+def _as_part(node: ir.Node, part: str) -> ir.Shape:
+    return with_extent(node.shape, "n", node.shape.cols and replace(node.shape.cols, part=part))
 
 
 def _has_own_name(node: ir.Node) -> bool:
@@ -65,7 +70,10 @@ class _Rebuilder:
         """`args` are the node's arguments, already rebuilt."""
         build = self._build
         build.position = node.position
-        new = self._make(node, args)
+        self._check(node, args)
+        new = build.acc(self._recipe.acc.kind) if isinstance(node, ir.Acc) else build.copy(node, args)
+        if isinstance(node, ir.Broadcast):  # which may give its result the name of a part that it meets
+            new = self._broadcasts.setdefault((new, node.shape), replace(new, shape=_as_part(new, part_of(node))))
         if (new.kind, new.shape) != (node.kind, node.shape):
             claimed, inferred = (f"{each.kind} {build.describe(each)}" for each in (node, new))
             raise build.refuse(f"this {type(node).__name__} says that it is {claimed}, but is {inferred}", _USE_BUILDER)
@@ -74,71 +82,58 @@ class _Rebuilder:
     def result(self, output: Output, value: ir.Node) -> ir.Node:
         build = self._build
         build.position = value.position
-        return build.output(output.name, value, output.dtype)
+        return build.for_store(value, output.dtype)
 
-    def _make(self, node: ir.Node, args: Sequence[ir.Node]) -> ir.Node:
-        build = self._build
+    def _check(self, node: ir.Node, args: Sequence[ir.Node]) -> None:
+        """What `Builder` takes for granted."""
+        build, recipe = self._build, self._recipe
         match node, args:
-            case ir.Acc(), []:
-                return build.acc(self._recipe.acc.kind)
-            case ir.Batch(), []:
-                return build.batch()
-            case ir.Constant(value=value), []:
-                return build.constant(value)
+            case ir.Acc() | ir.Batch() | ir.Constant(), []:
+                pass
             case ir.Read(input=source), _ if len(args) == len(source.table):
-                if source not in self._recipe.inputs:
+                if source not in recipe.inputs:
                     problem = f"the program reads {quote(source.name)}, which is not among the inputs in that form"
                     raise build.refuse(problem, "Give the same `Input` to the node and to `inputs`.")
-                return build.read(source, args)
-            case ir.Coordinate(axis=axis), []:
+            case ir.Coordinate(), []:
                 self._check_shape(node)
-                return build.coordinate(node, axis)
-            case ir.Pointwise(op="to_int" | "to_float" as op), [arg]:
-                return build.convert(arg, "int" if op == "to_int" else "float")
             case ir.Pointwise(op=op), _ if op not in POINTWISE:
                 raise build.refuse(f"unknown operation {quote(op)}", suggest(op, POINTWISE))
             case ir.Pointwise(op=op), _ if len(args) == POINTWISE[op].arity:
-                return build.apply(op, *args)
-            case ir.Cast(dtype=dtype), [arg]:
-                return build.cast(arg, dtype)
-            case ir.Reduce(op=op, group=group), [arg]:
+                pass
+            case ir.Cast(), [_]:
+                pass
+            case ir.Reduce(op=op, group=group), [_]:
                 if op not in REDUCTIONS:
                     raise build.refuse(f"unknown reduction {quote(op)}", suggest(op, REDUCTIONS))
                 # A reduction ignores its group's order, so `Builder` drops it.
-                self._check_declared(group, *(each for each in self._recipe.groups if _unordered(each) == group))
-                return build.reduce(op, arg, group)
-            case ir.Total(op=op, axis=axis), [arg]:
+                self._check_declared(group, *(each for each in recipe.groups if _unordered(each) == group))
+            case ir.Total(op=op, axis=axis), [_]:
                 if op not in (known := [*REDUCTIONS, "argmax", "argmin"]):
                     raise build.refuse(f"unknown reduction {quote(op)}", suggest(op, known))
-                if not any(group.whole and group.axis == axis for group in self._recipe.groups):
+                if not any(group.whole and group.axis == axis for group in recipe.groups):
                     raise build.refuse(f"no group covers all of {axis}", "Give one to `groups`.")
-                return build.total(op, arg, axis)
             case ir.Broadcast() as broadcast, [arg]:
-                return self._broadcast(broadcast, arg)
-            case ir.Split(group=group, member=member), [arg]:
+                self._check_broadcast(broadcast, arg)
+            case ir.Split(group=group, member=member), [_]:
                 self._check_splits("split", group)
                 if member not in range(group.size):
                     raise build.refuse(f"a split by {group.size} has no member {member}", "Count members from 0.")
-                return build.split(arg, group)[member]
-            case ir.Part(), [arg]:
-                if part_of(node) not in self._recipe.b.parts:
+            case ir.Part(), [_]:
+                if part_of(node) not in recipe.b.parts:
                     raise build.refuse(f"b has no part {quote(part_of(node))}", "Declare it in the operand's `parts`.")
-                return build.part(arg, part_of(node))
             case ir.Join(group=group), _ if len(args) == group.size:
                 self._check_splits("join", group)
-                return build.join(args, group)
-        raise build.refuse(f"this {type(node).__name__} has the wrong number of arguments: {len(args)}", _USE_BUILDER)
+            case _:
+                problem = f"this {type(node).__name__} has the wrong number of arguments: {len(args)}"
+                raise build.refuse(problem, _USE_BUILDER)
 
-    def _broadcast(self, node: ir.Broadcast, arg: ir.Node) -> ir.Node:
-        """`Builder` makes these only where two values meet, so it has no method to check one."""
+    def _check_broadcast(self, node: ir.Broadcast, arg: ir.Node) -> None:
         self._check_shape(node)
         coarse, fine = arg.shape.along(node.axis), node.shape.along(node.axis)
-        if not (coarse and fine and broadcasts_over(coarse, fine) and 1 < node.times == coarse.group // fine.group):
+        if not (coarse and fine and coarse != fine and coarse.span == fine.span * node.times):
             before, after = self._build.describe(arg), self._build.describe(node)
             problem = f"{before} repeated {node.times} times along {node.axis} is not {after}"
             raise self._build.refuse(problem, _USE_BUILDER)
-        shape = with_extent(arg.shape, node.axis, fine)
-        return self._broadcasts.setdefault((arg, shape), replace(node, kind=arg.kind, shape=shape, args=(arg,)))
 
     def _check_shape(self, node: ir.Node) -> None:
         """For a node whose shape does not follow from its arguments."""

@@ -8,11 +8,19 @@ from .definition import ULP, Accuracy, Op, TurningPoint
 
 OPS = (
     # The planner rewrites it as maximum(x, 0), so it needs no kernel function and no integer bounds.
-    Op("relu", 1, "number", fold=if_arguments_are_f32(lambda x: max(x, type(x)())), exact_and_rising=True),
+    Op(
+        "relu",
+        1,
+        "number",
+        derivative=("where(r <= 0, 0, g)",),
+        fold=if_arguments_are_f32(lambda x: max(x, type(x)())),
+        exact_and_rising=True,
+    ),
     Op(
         "sigmoid",
         1,
         "float",
+        derivative=("g * (r * (1 - r))",),
         body="return reciprocal(1.0 + exp2(x * -1.4426950408889634))",
         fast_body="return 0.5 * rough_tanh(0.5 * x) + 0.5",
         issue_slots=14,
@@ -24,6 +32,7 @@ OPS = (
         "silu",
         1,
         "float",
+        derivative=("g * (sigmoid(x) * (1 + x * (1 - sigmoid(x))))",),
         body="return x * sigmoid(x)",
         pytorch="F.silu({})",
         issue_slots=14,
@@ -35,6 +44,7 @@ OPS = (
         "softplus",
         1,
         "float",
+        derivative=("g * sigmoid(x)",),
         body="return maximum(x, 0.0) + log1p(exp(negate(absolute(x))))",
         pytorch="F.softplus({})",
         issue_slots=28,
@@ -46,6 +56,7 @@ OPS = (
         "gelu",
         1,
         "float",
+        derivative=("g * (0.5 + 0.5 * erf(x * 0.7071067811865476) + x * 0.3989422804014327 * exp(-0.5 * x * x))",),
         body="""
             # The normal distribution's tail probability, as exp2 of a polynomial in |x|, to within 2e-8.
             t = absolute(x)
@@ -75,6 +86,12 @@ OPS = (
         "gelu_tanh",
         1,
         "float",
+        derivative=(
+            """
+            s = sigmoid(x * (1.5957691216057308 + 0.07135481627260025 * (x * x)))
+            g * (s + x * s * (1 - s) * (1.5957691216057308 + 0.21406444881780075 * (x * x)))
+            """,
+        ),
         body="return x * sigmoid(x * (1.5957691216057308 + 0.07135481627260025 * (x * x)))",
         pytorch="F.gelu({}, approximate='tanh')",
         issue_slots=14,

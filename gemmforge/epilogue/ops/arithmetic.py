@@ -19,11 +19,18 @@ def _quotient_bounds(x: IntegerBounds, y: IntegerBounds) -> IntegerBounds:
     return (x[0] // y[0], x[1] // y[0]) if y[0] == y[1] > 0 else (-_magnitude(x), _magnitude(x))
 
 
+# Unlike maximum and minimum, a clamp gives all of the gradient to a value that meets its bound.
+CLAMP_DERIVATIVES = {
+    "maximum": ("where(x >= y, g, 0)", "where(x < y, g, 0)"),
+    "minimum": ("where(x <= y, g, 0)", "where(x > y, g, 0)"),
+}
+
 OPS = (
     Op(
         "add",
         2,
         "number",
+        derivative=("g", "g"),
         symbol="+",
         fold=if_result_is_f32(operator.add),
         infix=True,
@@ -36,6 +43,7 @@ OPS = (
         "sub",
         2,
         "number",
+        derivative=("g", "-g"),
         symbol="-",
         fold=if_result_is_f32(operator.sub),
         infix=True,
@@ -45,6 +53,7 @@ OPS = (
         "mul",
         2,
         "number",
+        derivative=("g * y", "g * x"),
         symbol="*",
         fold=if_result_is_f32(operator.mul),
         infix=True,
@@ -57,6 +66,7 @@ OPS = (
         "div",
         2,
         "float",
+        derivative=("g / y", "-g * (x / y / y)"),
         symbol="/",
         fold=if_result_is_f32(operator.truediv),
         function="divide",
@@ -65,11 +75,21 @@ OPS = (
         positive_argument=1,
         keeps_positive=True,
     ),
-    Op("pow", 2, "float", symbol="**", function="power", issue_slots=100, positive_argument=0),
+    Op(
+        "pow",
+        2,
+        "float",
+        derivative=("where(y == 0, 0, g * (y * x ** (y - 1)))", "g * where((x == 0) & (y >= 0), 0, r * log(x))"),
+        symbol="**",
+        function="power",
+        issue_slots=100,
+        positive_argument=0,
+    ),
     Op(
         "neg",
         1,
         "number",
+        derivative=("-g",),
         symbol="-",
         fold=operator.neg,
         function="negate",
@@ -77,11 +97,21 @@ OPS = (
         issue_slots=0,
         bounds=lambda x: (-x[1], -x[0]),
     ),
-    Op("abs", 1, "number", fold=abs, function="absolute", issue_slots=0, bounds=lambda x: (0, _magnitude(x))),
+    Op(
+        "abs",
+        1,
+        "number",
+        derivative=("where(x > 0, g, where(x < 0, -g, 0))",),
+        fold=abs,
+        function="absolute",
+        issue_slots=0,
+        bounds=lambda x: (0, _magnitude(x)),
+    ),
     Op(
         "maximum",
         2,
         "number",
+        derivative=("where(x < y, 0, where(x == y, g / 2, g))", "where(x > y, 0, where(x == y, g / 2, g))"),
         fold=if_arguments_are_f32(max),
         takes_literals=True,
         pytorch_with_number="{}.clamp_min({})",
@@ -93,6 +123,7 @@ OPS = (
         "minimum",
         2,
         "number",
+        derivative=("where(x > y, 0, where(x == y, g / 2, g))", "where(x < y, 0, where(x == y, g / 2, g))"),
         fold=if_arguments_are_f32(min),
         takes_literals=True,
         pytorch_with_number="{}.clamp_max({})",
@@ -124,6 +155,7 @@ OPS = (
         "mod",
         2,
         "integer",
+        derivative=("where(y == 0, 0, g)", "-g * (x // y)"),
         symbol="%",
         fold=lambda x, y: x % y if y else 0,
         body="""

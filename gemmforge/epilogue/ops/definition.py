@@ -65,6 +65,10 @@ class Op:
     on_integers: str = ""  # of a logic op: the op that its symbol means on integers
     keeps_integers: bool = False  # gives an integer argument back unchanged
 
+    # For each argument: its gradient as an epilogue would spell it, or "" for none. `r` is the result, and `g` the
+    # result's gradient. Ties and kinks follow PyTorch.
+    derivative: tuple[str, ...] = ()
+
     # In a kernel.
     infix: bool = False  # printed as `symbol`, not as a call
     function: str = ""  # the function that is called, if not `name`
@@ -122,6 +126,12 @@ class Reduction:
     name: str
     rule: Literal["float", "number"]
     _: KW_ONLY
+
+    # As in `Op`, with the names `group`, and `count` for the elements that each group has.
+    derivative: str
+    # Over a whole axis, where `r` comes from another launch. `first` marks the element that argmax or argmin names.
+    total_derivative: str = ""
+    exact_argument: bool = False  # over a whole axis, the derivative needs `x` as it was, not rounded to 16 bits
 
     # A primitive reduction sets these. The planner builds the others from `base`.
     combiner: str = ""  # the pointwise op that a kernel applies to pairs of elements

@@ -39,6 +39,7 @@ OPS = (
         "where",
         3,
         "select",
+        derivative=("", "where(condition, g, 0)", "where(condition, 0, g)"),
         fold=lambda condition, x, y: x if condition else y,
         takes_literals=True,
         bounds=lambda x, y: (min(x[0], y[0]), max(x[1], y[1])),
@@ -47,5 +48,5 @@ OPS = (
     # The planner turns these into conversions between register types.
     Op("to_int", 1, "convert", fold=int, pytorch="{}.long()"),
     # Like a float literal, its folded value is rounded to f32 where it is used.
-    Op("to_float", 1, "convert", fold=float, pytorch="{}.float()", keeps_positive=True),
+    Op("to_float", 1, "convert", derivative=("g",), fold=float, pytorch="{}.float()", keeps_positive=True),
 )

@@ -261,9 +261,9 @@ class _Lowering:
                 return self.make.cast(args[0], node.dtype)
             case ir.Reduce():
                 return self._reduce(node, args[0], requests[0][2], domain)
-            case ir.Broadcast():
+            case ir.Broadcast() if node.times > 1:
                 return self._moved("broadcast", args[0], detail=_axis(node.axis), domain=domain)
-            case ir.Part():
+            case ir.Part() | ir.Broadcast():
                 return args[0]
             case ir.Split() | ir.Join() if node.group.chunked:
                 return args[0]

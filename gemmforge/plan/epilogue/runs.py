@@ -76,7 +76,7 @@ def _through(node: ir.Node, runs: Runs) -> Runs | None:
             return runs.scaled(node.group.size)
         case ir.Join() if not node.group.chunked:
             return runs.scaled(Fraction(1, node.group.size))
-        case ir.Broadcast(axis="n"):
+        case ir.Broadcast(axis="n") if node.times > 1:
             # Every thread of a group holds its result, so this takes the layout of whatever it meets.
             return None if runs == PLAIN or runs.length == 1 else runs.scaled(Fraction(1, node.times))
     return runs
