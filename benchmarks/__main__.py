@@ -8,11 +8,12 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import click
 
+from gemmforge.autodiff.sources import Source, recipes_for
 from gemmforge.bench.measure import BenchTask
 from gemmforge.bench.report import page
 from gemmforge.bench.run import Bench
@@ -27,7 +28,7 @@ from gemmforge.cli.shared import print_failures, print_notes
 from gemmforge.errors import RecipeError, suggest
 from gemmforge.files import write_atomically
 from gemmforge.paths import RECIPES
-from gemmforge.recipe.load import find_recipe_files, load_recipes
+from gemmforge.recipe.load import find_recipe_files, load_file
 
 from .handwritten import EPILOGUES
 from .layer import LayerTask, recipes_of
@@ -35,6 +36,7 @@ from .limits import excess, judge, section
 from .model_sizes import models
 from .rivals import PEERS, other_recipe
 from .suite import FOLDER, Set, Workload, load_suite
+from .training import TrainingTask, sources_of
 
 SuiteTask = tuple[Set, Workload, BenchTask]
 
@@ -94,8 +96,7 @@ def _chosen(names: Sequence[str], everything: bool) -> list[Set]:
 
 def _build(sets: Sequence[Set], out: Path) -> dict[str, list[Built]]:
     """By recipe. One that is missing or cannot be built has no kernels, and its rows will have no figure."""
-    files = find_recipe_files([RECIPES, FOLDER / "recipes"])
-    known = {recipe.name: recipe for file in files for recipe in load_recipes(file)}
+    known = {recipe.name: recipe for recipe in recipes_for(_sources().values())}
     names, recipes = dict.fromkeys(name for one in sets for row in one.rows for name in _recipes(one, row)), []
     for name in names:
         try:
@@ -111,7 +112,14 @@ def _build(sets: Sequence[Set], out: Path) -> dict[str, list[Built]]:
     return {name: [built for built in outcome.kernels if built.recipe.name == name] for name in names}
 
 
+@cache
+def _sources() -> dict[str, Source]:
+    return {each.name: each for file in find_recipe_files([RECIPES, FOLDER / "recipes"]) for each in load_file(file)}
+
+
 def _recipes(one: Set, row: Workload) -> list[str]:
+    if one.training:
+        return [recipe.name for recipe in recipes_for(_sources()[name] for name in sources_of(row.recipe))]
     if one.layers:
         return list(dict.fromkeys(name for names in recipes_of(models()[row.recipe]).values() for name in names))
     return [row.recipe, *[one.beside] * bool(one.beside and one.beside not in PEERS)]
@@ -121,8 +129,12 @@ def _task(one: Set, row: Workload, built: dict[str, list[Built]], out: Path) -> 
     names = _recipes(one, row)
     if not all(built[name] for name in names):
         return None
+    kernels = tuple(each for name in names for each in built[name])
     if one.layers:
-        return LayerTask(tuple(each for name in names for each in built[name]), row.size, one.name, model=row.recipe)
+        return LayerTask(kernels, row.size, one.name, model=row.recipe)
+    if one.training:
+        sources = tuple(_sources()[name] for name in sources_of(row.recipe))
+        return TrainingTask(kernels, row.size, one.name, pytorch=False, function=row.recipe, sources=sources)
     flags = (one.each_backend, one.pytorch, one.host, row.uneven)
     rivals = {one.beside: PEERS.get(one.beside) or partial(other_recipe, built[one.beside])} if one.beside else {}
     return BenchTask(tuple(built[row.recipe]), row.size, one.name, *flags, EPILOGUES.get(row.recipe), out, rivals)

@@ -29,7 +29,7 @@ def row_of(workload: Workload, rows: Sequence[Row]) -> Row | None:
 def excess(one_set: Set, workload: Workload, row: Row) -> float:
     """The row's worst ratio over its bound. Above 1, it misses a limit."""
     covering = [limit for limit in one_set.limits if _covers(limit, workload)]
-    bounded = [(row.ratio(limit.of, limit.over), _bound(limit, workload)) for limit in covering]
+    bounded = [(_ratio(row, limit.of, limit), _bound(limit, workload)) for limit in covering]
     return max((ratio / bound for ratio, bound in bounded if ratio and bound), default=0.0)
 
 
@@ -60,8 +60,16 @@ def _by_range(rows: Sequence[Row], baseline: str) -> str:
     return markdown(lines)
 
 
+def _ratio(row: Row, contender: str, limit: Limit) -> float | None:
+    if not limit.memory:
+        return row.ratio(contender, limit.over)
+    top, bottom = (row.figures[name].peak_bytes if name in row.figures else 0 for name in (contender, limit.over))
+    return top / bottom if top and bottom else None
+
+
 def _covers(limit: Limit, workload: Workload) -> bool:
-    return limit.least_m <= workload.size.m <= limit.most_m and (bool(workload.quack) or limit.over != "quack")
+    in_range = limit.least_m <= workload.size.m <= limit.most_m and limit.k in (None, workload.size.k)
+    return in_range and (bool(workload.quack) or limit.over != "quack")
 
 
 def _bound(limit: Limit, workload: Workload) -> float | None:
@@ -73,7 +81,7 @@ def _judge(one_set: Set, limit: Limit, rows: Sequence[Row]) -> list[LimitVerdict
     found = [row_of(workload, rows) for workload in workloads]
 
     def ratios_of(contender: str) -> list[float | None]:
-        return [row.ratio(contender, limit.over) if row else None for row in found]
+        return [_ratio(row, contender, limit) if row else None for row in found]
 
     of = name = limit.of
     if of == "best backend":
@@ -81,6 +89,7 @@ def _judge(one_set: Set, limit: Limit, rows: Sequence[Row]) -> list[LimitVerdict
         name = f"{name} ({of})"
     name = f"{name} / {limit.over}" + f", from M = {limit.least_m}" * bool(limit.least_m)
     name += f", up to M = {limit.most_m}" * isfinite(limit.most_m)
+    name += f", at K = {limit.k}" * bool(limit.k) + ", peak memory" * limit.memory
     ratios = ratios_of(of)
     missing = ratios.count(None)
     gaps = [f"no figure at {missing} of {len(ratios)} sizes"] * bool(missing)

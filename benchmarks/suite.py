@@ -31,6 +31,8 @@ class Limit:
     geomean: float | None = None
     least_m: int = 0  # it covers no row with less
     most_m: float = math.inf
+    k: int | None = None  # it covers only rows with this K
+    memory: bool = False  # it bounds peak memory, not time
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Set:
     pytorch: bool = False
     host: bool = False
     layers: bool = False
+    training: bool = False  # its rows are functions of the catalogue's `training`
     drawn: bool = False  # its sizes are too many to list
     on_request: bool = False
 

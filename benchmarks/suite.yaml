@@ -107,6 +107,35 @@ Dropout:
   workloads:
     - {recipe: dropout_residual, m: [4096, 16384], nk: [[4096, 4096], [2560, 4096]]}
 
+# Forward and backward passes together; see training.py.
+Derived MLP:
+  on_request: true
+  training: true
+  limits:
+    - {of: ours, over: by hand, each: 1.02}
+  workloads:
+    - {recipe: swiglu_mlp, sizes: [[8192, 28672, 4096], [8192, 16384, 2048]]}
+
+Pre-norm MLP:
+  on_request: true
+  training: true
+  limits:
+    - {of: ours, over: compile, k: 4096, each: 0.90}
+    - {of: ours, over: compile, k: 2048, each: 0.85}
+    - {of: ours, over: compile, memory: true, each: 1.00}
+  workloads:
+    - {recipe: prenorm_mlp, sizes: [[8192, 28672, 4096], [8192, 16384, 2048]]}
+
+Cross-entropy:
+  on_request: true
+  training: true
+  limits:
+    - {of: ours, over: compile, each: 1.00}
+    - {of: ours, over: Liger, each: 1.00}
+    - {of: ours, over: compile, memory: true, each: 0.50}
+  workloads:
+    - {recipe: linear_cross_entropy, sizes: [[16384, 128256, 4096]]}
+
 Host cost:
   host: true
   limits:

@@ -1,6 +1,6 @@
 """Fused GEMM kernels from YAML recipes.
 
-`load`, `reference` and `simulate` each give a function with the signature that the recipe has in a wheel.
+`load`, `reference` and `simulate` each give a function with the signature that a recipe or chain has in a wheel.
 """
 
 from __future__ import annotations
@@ -28,29 +28,34 @@ def load(
 
     `name` picks one recipe of a `matrix`. A bad recipe raises RecipeError; no GPU or a failed compile, RuntimeError.
     """
+    from .autodiff.derive import compound_of
     from .build.function import load_function
-    from .recipe.load import load_recipe
+    from .recipe.load import load_one
 
-    return load_function(load_recipe(path, name), backend, out)
+    return load_function(compound_of(load_one(path, name)), backend, out)
 
 
 def reference(path: str | os.PathLike[str], *, name: str | None = None) -> Callable[..., Any]:
-    """The recipe in float64, rounded to its declared dtypes. It takes tensors on any device."""
-    from .oracle import reference_function
-    from .recipe.load import load_recipe
+    """The recipe in float64, rounded to its declared dtypes. It takes tensors on any device, and has gradients."""
+    from .oracle import chain_reference, reference_function
+    from .recipe.chain import Chain
+    from .recipe.load import load_one
 
-    return reference_function(load_recipe(path, name))
+    found = load_one(path, name)
+    return chain_reference(found) if isinstance(found, Chain) else reference_function(found)
 
 
 def simulate(path: str | os.PathLike[str], *, name: str | None = None, target: str | None = None) -> Callable[..., Any]:
     """Runs the recipe's rendered Gluon source on CPU tensors. `target` has the same default as `--target`."""
+    from .autodiff.derive import compound_of
     from .build.select import select, target_named
-    from .recipe.load import load_recipe
+    from .recipe.load import load_one
 
-    recipe = load_recipe(path, name)
-    [(chosen, _)] = select(recipe, [target_named(target)] if target else [], ["gluon"]).served
+    compound = compound_of(load_one(path, name))
+    targets = [target_named(target)] if target else []
+    chosen = [next(iter(select(recipe, targets, ["gluon"]).served))[0] for recipe in compound.recipes]
 
-    from .build.function import with_operators
+    from .build.function import linked
     from .simulator import simulated_function
 
-    return with_operators(simulated_function(recipe, chosen), recipe)
+    return linked(compound, list(map(simulated_function, compound.recipes, chosen)))

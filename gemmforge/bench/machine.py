@@ -77,6 +77,13 @@ class Machine:
         """Raises once a kernel has faulted."""
         torch.cuda.synchronize()
 
+    def peak_bytes(self, work: Callable[[], object]) -> int:
+        """The most memory that it holds at once."""
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return torch.cuda.max_memory_allocated() - before
+
     def function(self, kernels: Sequence[Built]) -> Function:
         return function_of(kernels)
 

@@ -28,6 +28,7 @@ class Figure:
     samples: int
     what: str = ""  # the plan, the config or the library call
     sha256: str = ""  # of the binary, where it is ours
+    peak_bytes: int = 0  # beyond the arguments, in a row that has a backward pass or several steps
 
 
 @dataclass

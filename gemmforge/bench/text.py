@@ -25,6 +25,18 @@ def table(rows: Sequence[Row], plans: bool = False) -> str:
     if len(rows) > 1:
         means = [geomean(row.ratio(name) for row in rows) for name in names]
         lines.append(["Geomean", "", "", *(f"{mean:.3f}" if mean else "" for mean in means), "", *[""] * plans])
+    return "\n\n".join([markdown(lines), *[_peaks(rows, names)] * any(map(_has_peak, rows))])
+
+
+def _has_peak(row: Row) -> bool:
+    return any(figure.peak_bytes for figure in row.figures.values())
+
+
+def _peaks(rows: Sequence[Row], names: Sequence[str]) -> str:
+    lines = [["Peak memory, MiB", "M x N x K", *names]]
+    for row in rows:
+        peaks = [f"{row.figures[name].peak_bytes / 2**20:.0f}" if name in row.figures else "" for name in names]
+        lines.append([f"`{row.recipe}`", row.size_text, *peaks])
     return markdown(lines)
 
 

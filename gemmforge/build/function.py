@@ -2,11 +2,11 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ..recipe.model import Recipe
+from ..autodiff.derive import Compound
 from ..recipe.serial import fingerprint
 from ..recipe.signature import signature_of
 from ..runtime.binary import Binary, Tuned
@@ -39,29 +39,33 @@ def function_of(kernels: Sequence[Built]) -> "Function":
     return Function(signature_of(kernels[0].recipe), [binary_of(built) for built in kernels])
 
 
-def load_function(recipe: Recipe, backend: str | None, out: str | os.PathLike[str]) -> "Function":
-    backends = [backend_named(backend)] if backend else []
-    targets = [target for target in _local_targets() if any(target == each.target for each in recipe.wanted)]
+def load_function(compound: Compound, backend: str | None, out: str | os.PathLike[str]) -> Callable[..., Any]:
+    backends, recipes = [backend_named(backend)] if backend else [], compound.recipes
+    targets = [target for target in _local_targets() if any(target == each.target for each in recipes[0].wanted)]
     if not _local_targets():
-        select(recipe, backends=backends)  # a fault in the recipe is the same on every host, so it comes first
+        for recipe in compound.chain.recipes:  # a fault in one is the same on every host, so it comes first
+            select(recipe, backends=backends)
         raise RuntimeError(
             f"gemmforge.load needs a GPU ({', '.join(TARGETS)}), and this host has {device.described()}. "
             "gemmforge.simulate and gemmforge.reference run on the CPU."
         )
-    outcome = build([recipe], targets or _local_targets(), backends, Options(Path(out)))
-    if outcome.failures:
-        raise RuntimeError("\n".join([f"{recipe.name} could not be built:", *map(str, outcome.failures)]))
-    for remark in remarks_on([recipe]):
+    outcome = build(recipes, targets or _local_targets(), backends, Options(Path(out)))
+    kernels = [[built for built in outcome.kernels if built.recipe is recipe] for recipe in recipes]
+    if outcome.failures or not all(kernels):
+        reasons = map(str, outcome.failures or outcome.notes)
+        raise RuntimeError("\n".join([f"{compound.name} could not be built:", *reasons]))
+    for remark in remarks_on(compound.chain.recipes):
         warnings.warn(remark, stacklevel=3)
-    return with_operators(function_of(outcome.kernels), recipe)
+    return linked(compound, [function_of(own) for own in kernels])
 
 
-def with_operators(function: "Function", recipe: Recipe) -> "Function":
-    from ..runtime import ops
+def linked(compound: Compound, functions: Sequence["Function"]) -> Callable[..., Any]:
+    """`functions` are those of its recipes."""
+    from ..runtime.link import link
 
     # torch.compile's disk cache is keyed by an op's name, so the name must change when the recipe's maths does.
-    ops.register([function], f"gemmforge_{fingerprint(recipe)[:12]}")
-    return function
+    namespace = f"gemmforge_{fingerprint(compound.recipes[0])[:12]}"
+    return link(functions, [compound.graph], namespace)[compound.name]
 
 
 def _local_targets() -> list[Target]:

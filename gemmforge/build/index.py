@@ -23,7 +23,7 @@ from .files import digest, seal, sha256, unseal
 _FORMAT = 1
 _CODE = (".py", "rates.json")  # the cost model's rates end up in the index too
 # Folders of code and templates that no kernel's source depends on. The order of imports keeps this true.
-_UNRELATED = {"__pycache__", "bench", "cli", "oracle", "package", "simulator", "tune", "verify"}
+_UNRELATED = {"__pycache__", "autodiff", "bench", "cli", "oracle", "package", "simulator", "tune", "verify"}
 _UNRELATED |= {"project", "report", "wheel"}
 
 

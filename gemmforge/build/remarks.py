@@ -4,17 +4,18 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ..autodiff.sources import recipes_for
 from ..epilogue.ir import Read, in_order
 from ..errors import RecipeError, quote, suggest
 from ..plan.tables import tables_in
-from ..recipe.load import find_recipe_files, load_recipes
+from ..recipe.load import find_recipe_files, load_file
 from ..recipe.model import Recipe
 from ..targets import find_target
 from ..words import target_hint
 
 
 def remarks_on(recipes: Sequence[Recipe]) -> list[str]:
-    notes = [note for recipe in recipes for note in _unused_inputs(recipe)]
+    notes = [note for recipe in recipes if not recipe.derived_from for note in _unused_inputs(recipe)]
     for folder in dict.fromkeys(recipe.tuning_folder for recipe in recipes if recipe.tuning_folder):
         notes += _lost_entries(folder, {recipe.name for recipe in recipes if recipe.tuning_folder == folder})
     return notes
@@ -43,7 +44,7 @@ def _names_in(folder: Path) -> set[str]:
     with contextlib.suppress(RecipeError):
         for file in find_recipe_files([folder]):
             try:
-                names.update(recipe.name for recipe in load_recipes(file))
+                names.update(recipe.name for recipe in recipes_for(load_file(file)))
             except RecipeError:
                 names.add(file.stem)
     return names

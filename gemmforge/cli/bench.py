@@ -6,12 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..autodiff.derive import Compound, compound_of
+from ..autodiff.sources import recipes_for
 from ..bench.compare import compare
 from ..bench.results import NOISE, BadResult, Result, load_result
 from ..bench.timing import REGIMES, Method, Regime
 from ..build import device
 from ..build.store import Built
 from ..epilogue.ir import Acc
+from ..recipe.chain import Chain
+from ..recipe.chain_sizes import Ties, sizes_of_steps
 from ..recipe.model import Recipe, Size
 from ..recipe.sizes import checked_size
 from ..recipe.spellings import BrokenRule
@@ -86,16 +90,24 @@ def _measure(
     request: Request, path: Path, seconds: float, minutes: float | None, regime: Regime, **what: Any
 ) -> tuple[Result, bool]:
     """The result, and whether all kernels were built."""
-    for recipe in request.recipes:
+    # A chain is timed whole, and a derived recipe as a part of its function, unless it was asked for by name.
+    whole = [compound_of(source) for source in request.sources if source.backward or source in request.chains]
+    parts = {recipe.name for recipe in recipes_for(request.sources)} - {source.name for source in request.sources}
+    recipes = [recipe for recipe in request.recipes if recipe.name not in parts]
+    for recipe in recipes:
         for size in what["sizes"]:
             _checked(recipe, size)
+    sizes = {compound: [_checked_for_chain(compound.chain, size) for size in what["sizes"]] for compound in whole}
     target = device.local_target()
     if target is None:
         raise click.ClickException(gpu_needed("bench", request))
     outcome = request.build()
-    groups = [[built for built in outcome.kernels if built.recipe is recipe] for recipe in request.recipes]
+    groups = [[built for built in outcome.kernels if built.recipe is recipe] for recipe in recipes]
     groups = [[built for built in group if built.plan.target == target] for group in groups]
     tasks = [task for group in groups if group for task in _tasks(group, request.options.out, **what)]
+    local = [built for built in outcome.kernels if built.plan.target == target]
+    for compound in whole:
+        tasks += _chain_tasks(compound, local, sizes[compound] or compound.chain.first_product.shapes, what["pytorch"])
     if not tasks:
         raise click.ClickException("no kernel could be built" if outcome.failures else gpu_needed("bench", request))
 
@@ -115,6 +127,27 @@ def _tasks(kernels: list[Built], out: Path, sizes: list[Size], pytorch: bool, ho
     sizes = [_checked(recipe, size) for size in sizes] or list(recipe.shapes)
     tasks = [BenchTask(tuple(kernels), size, pytorch=fused, out=out) for size in sizes]
     return tasks + [BenchTask(tuple(kernels), legal_size(recipe, _HOST_SIZE), "Host cost", host=True)] * host
+
+
+def _chain_tasks(compound: Compound, built: list[Built], sizes: Sequence[Size], pytorch: bool) -> list["BenchTask"]:
+    from ..bench.training import ChainTask
+
+    names = {recipe.name for recipe in compound.recipes}
+    kernels = tuple(each for each in built if each.recipe.name in names)
+    if {each.recipe.name for each in kernels} != names:
+        return []
+    heading = "Forward and backward" if compound.graph.backward else "Chains"
+    return [ChainTask(kernels, size, heading, pytorch=pytorch, compound=compound) for size in sizes]
+
+
+def _checked_for_chain(chain: Chain, size: Size) -> Size:
+    size = _checked(chain.first_product.recipe, size)
+    try:
+        sizes_of_steps(chain, size, Ties(chain))
+    except BrokenRule as broken:
+        problem = f"{chain.name} cannot take that size: {broken.problem}. {broken.hint}"
+        raise click.BadParameter(problem, param_hint="--size") from None
+    return size
 
 
 def _checked(recipe: Recipe, size: Size) -> Size:

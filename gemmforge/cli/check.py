@@ -31,9 +31,13 @@ def check(request: Request) -> None:
             {"recipe": name, "served": [{"target": target, "backend": backend} for target, backend in pairs]}
             for name, pairs in served.items()
         ]
-        emit_json({"recipes": recipes, "notes": notes})
+        emit_json({"recipes": recipes, "chains": [chain.name for chain in request.chains], "notes": notes})
         return
-    for name, pairs in served.items():
-        if pairs:
-            click.echo(f"{name}: ok for {', '.join(dict.fromkeys(target for target, _ in pairs))}")
-    click.echo(f"{counted(len(served), 'recipe')} checked")
+    written = [recipe.name for recipe in request.recipes if not recipe.derived_from]
+    for name in (name for name in written if served[name]):
+        click.echo(f"{name}: ok for {', '.join(dict.fromkeys(target for target, _ in served[name]))}")
+    for chain in request.chains:
+        click.echo(f"{chain.name}: ok, {counted(len(chain.steps), 'step')}")
+    others = {"chain": len(request.chains), "derived recipe": len(served) - len(written)}
+    counts = [counted(len(written), "recipe"), *(counted(count, noun) for noun, count in others.items() if count)]
+    click.echo(f"{', '.join(counts)} checked")

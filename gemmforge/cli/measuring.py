@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..autodiff.sources import recipes_for, with_steps
 from ..bench.timing import Method
 from ..build import device
 from ..errors import suggest
@@ -35,7 +36,7 @@ class _Positive(click.ParamType):
 POSITIVE = _Positive()
 
 only_option = click.option(
-    "--only", multiple=True, metavar="NAME", help="Only the recipes with this name, which may hold `*`."
+    "--only", multiple=True, metavar="NAME", help="Only the recipes and chains with this name, which may hold `*`."
 )
 minutes_option = click.option(
     "--minutes", type=POSITIVE, metavar="T", help="Start no further size after this long on the GPU."
@@ -49,12 +50,22 @@ def machine_type() -> type["Machine"]:
 
 
 def narrowed(request: Request, patterns: Sequence[str]) -> Request:
-    names = [recipe.name for recipe in request.recipes]
+    """What is kept brings all that it needs. Only a pattern with a double underscore picks derived recipes."""
+    if not patterns:
+        return request
+    written = with_steps(request.sources)
+    derived = [recipe for recipe in request.recipes if recipe.derived_from]
+    kept = set()
     for pattern in patterns:
-        if not fnmatch.filter(names, pattern):
+        names = [each.name for each in (*written, *derived * ("__" in pattern))]
+        if not (matches := fnmatch.filter(names, pattern)):
             raise click.BadParameter(f'no recipe is named "{pattern}". {suggest(pattern, names)}', param_hint="--only")
-    kept = {name for pattern in patterns or ["*"] for name in fnmatch.filter(names, pattern)}
-    return dataclasses.replace(request, recipes=[recipe for recipe in request.recipes if recipe.name in kept])
+        kept.update(matches)
+    sources = [each for each in written if each.name in kept]
+    kept.update(recipe.name for recipe in recipes_for(sources))
+    return dataclasses.replace(
+        request, sources=sources, recipes=[each for each in request.recipes if each.name in kept]
+    )
 
 
 def deadline_in(minutes: float | None) -> float:

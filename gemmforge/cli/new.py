@@ -3,19 +3,22 @@ import json
 import keyword
 import re
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import click
 import jinja2
 import yaml
 
+from ..autodiff.sources import Source, with_steps
 from ..errors import suggest
 from ..files import write_atomically
 from ..package.training import FOLDER, read_pairing
 from ..paths import PACKAGE, RECIPES, TEMPLATES
-from ..recipe.load import find_recipe_files, load_recipes, recipes_from_text
-from ..recipe.schema import RecipeKeys
+from ..recipe.chain import Chain
+from ..recipe.load import find_recipe_files, load_file, load_one, load_recipes, recipes_from_text
+from ..recipe.model import Recipe
+from ..recipe.schema import ChainKeys, RecipeKeys
 
 _DEFAULT_ENTRY = "linear_gelu"
 _THIN_SESSIONS = {
@@ -31,6 +34,7 @@ _FURTHER_KEYS = {
     "targets": "[sm_90a, gfx950]",
     "shapes": "[{m: 4096, n: 4096, k: 4096}]",
     "fast_math": "true",
+    "backward": "save",
 }
 
 
@@ -50,13 +54,18 @@ def new(path: Path, entry: str | None, project: bool, training: str | None, as_j
     if training:
         files = _training_project(path, training)
     elif project:
-        files = _project(path, {origin.name: _recipe(origin)}, load_recipes(origin)[0].name)
+        files = _project(path, {origin.name: _recipe(origin)} | _steps_of(origin), load_file(origin)[0].name)
     else:
         if path.is_dir():
             raise click.UsageError(f"{path} is a folder. Name a file, such as {path / origin.name}, or add --project.")
         path = path if path.suffix.lower() in (".yaml", ".yml") else path.with_name(f"{path.name}.yaml")
         files = {path: _recipe(origin, _identifier(path.stem))}
-        recipes_from_text(files[path], str(path))  # the name may be one that no recipe can have
+        if steps := _steps_of(origin):
+            if any(_identifier(path.stem) == recipe.name for recipe in _recipes_in(steps)) or path.name in steps:
+                raise click.UsageError(f"The chain calls a recipe named {path.stem}, so give it another name.")
+            files |= {path.with_name(name): text for name, text in steps.items()}
+        else:
+            recipes_from_text(files[path], str(path))  # the name may be one that no recipe can have
 
     if taken := [str(file) for file in files if file.exists() or file.is_symlink()]:
         raise click.UsageError(f"{', '.join(taken)} already exist{'s' * (len(taken) == 1)}. Nothing was written.")
@@ -77,7 +86,7 @@ def _catalogue_file(entry: str) -> Path:
     """By its stem, or by the name of a recipe that it makes."""
     files = {file.stem: file for file in find_recipe_files([RECIPES])}
     if entry not in files:
-        files = {recipe.name: file for file in files.values() for recipe in load_recipes(file)} | files
+        files = {recipe.name: file for file in files.values() for recipe in load_file(file)} | files
     if entry not in files:
         raise click.BadParameter(f'The catalogue has no "{entry}". {suggest(entry, files)}', param_hint="--from")
     return files[entry]
@@ -92,7 +101,8 @@ def _identifier(stem: str) -> str:
 
 def _recipe(origin: Path, name: str | None = None) -> str:
     """The entry's own text, with what each key means above it."""
-    meanings = {key: field.description for key, field in RecipeKeys.model_fields.items()}
+    keys = RecipeKeys if load_recipes(origin) else ChainKeys
+    meanings = {key: field.description for key, field in keys.model_fields.items()}
     lines = [f"# Started from gemmforge's {origin.name}. `gemmforge check` and `gemmforge explain` need no GPU.", ""]
     used = set()
     for line in origin.read_text(encoding="utf-8").splitlines():
@@ -108,7 +118,7 @@ def _recipe(origin: Path, name: str | None = None) -> str:
     if name and "name" not in used:
         lines[2:2] = [f"# {meanings['name']}", f"name: {name}"]
     for key, example in _FURTHER_KEYS.items():
-        lines += [] if key in used else ["", f"# {meanings[key]}", f"# {key}: {example}"]
+        lines += [] if key in used or key not in meanings else ["", f"# {meanings[key]}", f"# {key}: {example}"]
     return "\n".join(lines) + "\n"
 
 
@@ -117,10 +127,24 @@ def _training_project(folder: Path, name: str) -> dict[Path, str]:
     if name not in known:
         raise click.BadParameter(f'The catalogue has no "{name}". {suggest(name, known)}', param_hint="--training")
     pairing = read_pairing(known[name])
-    origins = {_catalogue_file(recipe) for recipe in pairing.recipes}
-    recipes = {origin.name: _narrowed(_recipe(origin), pairing.recipes) for origin in sorted(origins)}
-    files = _project(folder, recipes, f"{FOLDER}.{name}")
+    sources = with_steps(load_one(_catalogue_file(each), each) for each in sorted(pairing.recipes))
+    files = _project(folder, _texts_of(sources), f"{FOLDER}.{name}")
     return files | {folder / "recipes" / FOLDER / known[name].name: pairing.source.decode()}
+
+
+def _steps_of(origin: Path) -> dict[str, str]:
+    """The files of the recipes that it calls, if it is a chain."""
+    return _texts_of([recipe for each in load_file(origin) if isinstance(each, Chain) for recipe in each.recipes])
+
+
+def _texts_of(sources: Sequence[Source]) -> dict[str, str]:
+    names, origins = [each.name for each in sources], {Path(each.position("").file) for each in sources}
+    return {origin.name: _narrowed(_recipe(origin), names) for origin in sorted(origins)}
+
+
+def _recipes_in(texts: Mapping[str, str]) -> list[Recipe]:
+    recipes = {file: text for file, text in texts.items() if load_recipes(RECIPES / file)}
+    return [recipe for file, text in recipes.items() for recipe in recipes_from_text(text, file)]
 
 
 def _narrowed(text: str, names: Collection[str]) -> str:
@@ -135,7 +159,7 @@ def _narrowed(text: str, names: Collection[str]) -> str:
 
 def _tuning_tables(recipes: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """The catalogue's tables, cut down to these recipes, so that a copy is as fast as its original."""
-    names = {recipe.name for file, text in recipes.items() for recipe in recipes_from_text(text, file)}
+    names = {recipe.name for recipe in _recipes_in(recipes)}
     for path in sorted((RECIPES / "tuning").glob("*.json")):
         table = json.loads(path.read_bytes())
         if entries := [entry for entry in table["entries"] if entry["recipe"] in names]:

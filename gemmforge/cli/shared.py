@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from ..autodiff.sources import Source, recipes_for
 from ..build.options import Options
 from ..build.select import Targets, backend_named, target_named
 from ..errors import RecipeError
-from ..recipe.load import find_recipe_files, load_recipes
+from ..recipe.chain import Chain
+from ..recipe.load import find_recipe_files, load_file
 from ..recipe.model import Recipe
 from ..targets import Backend
 
@@ -23,11 +25,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Request:
-    recipes: list[Recipe]
+    sources: list[Source]  # the recipes and chains that the call names
+    recipes: list[Recipe]  # and all that those need
     targets: Targets
     backends: Sequence[Backend]
     options: Options
     json: bool
+
+    @property
+    def chains(self) -> list[Chain]:
+        return [source for source in self.sources if isinstance(source, Chain)]
 
     def build(self, *, prune: bool = False) -> "Outcome":
         """Prints notes and failures on standard error."""
@@ -71,8 +78,8 @@ def with_request(verb: Callable[..., None]) -> Callable[..., None]:
     ) -> None:
         options = Options(out.absolute(), jobs, scheduler, progress=True)
         # A verb that reports on a stored result has no use for recipes.
-        recipes = [] if own.get("stored") and not paths else _load(paths or _default_paths())
-        verb(Request(recipes, targets, backends, options, as_json), **own)
+        sources = [] if own.get("stored") and not paths else _load(paths or _default_paths())
+        verb(Request(sources, recipes_for(sources), targets, backends, options, as_json), **own)
 
     return call
 
@@ -116,21 +123,22 @@ def _default_paths() -> Sequence[Path]:
     return [Path("recipes")]
 
 
-def _load(paths: Sequence[Path]) -> list[Recipe]:
+def _load(paths: Sequence[Path]) -> list[Source]:
     """Reports every bad file, not only the first."""
-    recipes: dict[str, Recipe] = {}
+    sources: list[Source] = []
     errors = []
     for file in find_recipe_files(paths):
         try:
-            loaded = load_recipes(file)
+            sources += load_file(file)
         except RecipeError as error:
             errors.append(error)
-            continue
-        for recipe in loaded:
-            first = recipes.setdefault(recipe.name, recipe)
-            if first is not recipe:
-                problem = f'the name "{recipe.name}" is also that of {first.position("name")}'
-                errors.append(RecipeError(recipe.position("name"), problem, "Give one of them another `name`."))
+    steps = [recipe for source in sources if isinstance(source, Chain) for recipe in source.recipes]
+    by_name: dict[str, Source] = {}
+    for source in (*sources, *steps):
+        first = by_name.setdefault(source.name, source)
+        if first is not source and not Path(first.position("").file).samefile(source.position("").file):
+            problem = f'the name "{source.name}" is also that of {first.position("name")}'
+            errors.append(RecipeError(source.position("name"), problem, "Give one of them another `name`."))
     if errors:
         refuse(errors)
-    return list(recipes.values())
+    return sources

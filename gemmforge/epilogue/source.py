@@ -17,7 +17,8 @@ _TOKEN = re.compile(r"\w+|\S")
 _LEADING_ZEROS = re.compile(r"(?<![\w.])(?<![\d.][eE][+-])0+(?=\d)")
 _BEFORE_OPERATOR = re.compile(r"[\s)\\]*")
 _TWO_ASSIGNMENTS = re.compile(r"=.*[\w)\]] +\w+(, *\w+)* *=[^=]")
-_KEEP_LINES = 'Put one assignment on each line, under "epilogue: |". The other YAML styles join lines.'
+_KEEP_LINES = 'Put one assignment on each line, under "{}: |". The other YAML styles join lines.'
+_FORM = "An epilogue is assignments in Python syntax, such as: out = relu(acc + bias)"
 
 
 def _blank(match: re.Match[str]) -> str:
@@ -25,12 +26,13 @@ def _blank(match: re.Match[str]) -> str:
 
 
 class EpilogueSource:
-    """`locate` gives the place in the file of an index into `text`."""
+    """`locate` gives the place in the file of an index into `text`. Messages name its `key`, and show its `form`."""
 
-    def __init__(self, text: str, locate: Callable[[int], Position]) -> None:
+    def __init__(self, text: str, locate: Callable[[int], Position], key: str = "epilogue", form: str = _FORM) -> None:
+        self._key, self._form = key, form
         # Each edit keeps the length, so that indices stay valid. Leading zeros are blanked, so 064 reads as 64.
         text = text.replace("\r", "\n").replace("\xa0", " ")
-        _check_comments(text, locate)
+        _check_comments(text, locate, key)
         text = _LEADING_ZEROS.sub(_blank, _COMMENT.sub(_blank, text))
         self._code = text.strip()
         self._skipped = len(text) - len(text.lstrip())
@@ -104,11 +106,11 @@ class EpilogueSource:
         elif "$" in line:
             hint = "$name stands for a value only where `matrix` declares that name."
         elif _TWO_ASSIGNMENTS.search(line[:200]):
-            hint = _KEEP_LINES
+            hint = _KEEP_LINES.format(self._key)
         else:
-            hint = "An epilogue is assignments in Python syntax, such as: out = relu(acc + bias)"
+            hint = self._form
         problem = re.sub(r" on line \d+| \(detected at line \d+\)", "", error.msg)  # not the file's line numbers
-        return RecipeError(self._at(self._starts[number] + column), f"cannot read the epilogue: {problem}", hint)
+        return RecipeError(self._at(self._starts[number] + column), f"cannot read the {self._key}: {problem}", hint)
 
     def _check_operations(self) -> None:
         for statement in self.statements:
@@ -123,11 +125,13 @@ def operations_in(statement: ast.stmt) -> int:
     )
 
 
-def _check_comments(text: str, locate: Callable[[int], Position]) -> None:
+def _check_comments(text: str, locate: Callable[[int], Position], key: str) -> None:
     """Where YAML has joined lines, a comment would silently hide the assignment after it."""
     for comment in _COMMENT.finditer(text):
         if "=" in comment[0] and locate(comment.start()).line != locate(text.rindex("=", *comment.span())).line:
-            raise RecipeError(locate(comment.start()), "this comment runs on into the next line", _KEEP_LINES)
+            raise RecipeError(
+                locate(comment.start()), "this comment runs on into the next line", _KEEP_LINES.format(key)
+            )
 
 
 def _too_long(position: Position) -> RecipeError:

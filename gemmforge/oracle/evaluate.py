@@ -34,6 +34,10 @@ class Arithmetic(ABC, Generic[Value]):
     @abstractmethod
     def pointwise(self, op: str, *values: Value) -> Value: ...
 
+    def clamp(self, op: str, x: Value, bound: Value) -> Value:
+        """A maximum or minimum that was written as a clamp, which differs only in its gradient."""
+        return self.pointwise(op, x, bound)
+
     @abstractmethod
     def reduce(self, op: str, x: Value, size: int) -> Value:
         """Over groups along the last dimension."""
@@ -168,6 +172,8 @@ def _node(
             return arithmetic.given(torch.arange(cols, device=call.device)[None, :])
         case ir.Batch():
             return arithmetic.given(torch.full((1, 1), part.expert * call.stacks_outputs, device=call.device))
+        case ir.Pointwise() if node in call.recipe.program.clamps:
+            return arithmetic.clamp(node.op, *args)
         case ir.Pointwise():
             return arithmetic.pointwise(node.op, *args)
         case ir.Cast():

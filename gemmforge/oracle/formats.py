@@ -79,7 +79,7 @@ def decode(stored: Tensor, dtype: Dtype) -> Tensor:
         return stored.view(torch.uint8) != 0
     if dtype.kind == "int":
         return stored.long()
-    if dtype.bits > 8:
+    if dtype.bits > 8 or stored.dtype == torch.float64:  # which autograd's copy of any tensor is
         return stored.double()
     return _values_by_code(dtype, stored.device)[stored.view(torch.uint8).long()]
 

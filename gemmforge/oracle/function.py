@@ -1,6 +1,6 @@
 """The reference as a function with a wheel's signature."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,22 +9,34 @@ from torch import Tensor
 
 from ..recipe.model import Output, Recipe
 from ..recipe.signature import signature_of
+from ..runtime.autocast import autocast
 from ..runtime.bits import bits_of, can_read
 from ..runtime.overlap import check_memory, check_overlap
 from .evaluate import Float64, evaluate_product
 from .formats import encode
+from .gradients import StraightThrough, Tracked, WithGradients, widened
 from .operands import swizzled_places
-from .problem import KIND_TYPES, ProductPart, ReferenceCall
+from .problem import KIND_TYPES, Arguments, ProductPart, ReferenceCall
 
 
 def reference_function(recipe: Recipe) -> Callable[..., Any]:
     """float64 maths, rounded once to the declared dtypes. Rows that nothing writes are zero unless `out` is given."""
     signature = signature_of(recipe)
 
-    @torch.no_grad()
     def reference(*args: Any, **kwargs: Any) -> Any:
         values, out = signature.bind(args, kwargs)
-        given = signature.given_outputs(out)
+        values, given = autocast(signature.arguments, values), signature.given_outputs(out)
+        results = compute(values, given)
+        needs = [isinstance(value, Tensor) and value.requires_grad for value in values]
+        if torch.is_grad_enabled() and any(needs) and not given:
+            specs = zip(signature.arguments, values, needs, strict=True)
+            named = {spec.name: widened(value) if need else value for spec, value, need in specs}
+            pairs = zip(results, tracked_outputs(recipe, named, results), strict=True)
+            results = tuple(result if real is None else StraightThrough.apply(real, result) for result, real in pairs)
+        return results[0] if len(results) == 1 else results
+
+    @torch.no_grad()
+    def compute(values: tuple[Any, ...], given: tuple[Any, ...]) -> tuple[Tensor, ...]:
         sizes = signature.check(values, given)
         if can_read(values[0]):
             check_memory(signature, [value for value in (*values, *given) if isinstance(value, Tensor)])
@@ -42,7 +54,7 @@ def reference_function(recipe: Recipe) -> Callable[..., Any]:
                 _store(bits_of(plain), bits_of(encode(computed[output.name], output.dtype)), call, output)
                 if plain is not result:
                     result.copy_(plain)
-        return results[0] if len(results) == 1 else tuple(results)
+        return results
 
     reference.__name__ = reference.__qualname__ = recipe.name
     reference.__doc__ = recipe.doc
@@ -63,8 +75,31 @@ def _outputs(call: ReferenceCall) -> dict[str, Tensor]:
     return outputs
 
 
+def tracked_outputs(recipe: Recipe, arguments: Arguments, results: Sequence[Tensor]) -> list[Tensor | None]:
+    """The `results` that are floats, in float64 and in autograd's graph. So are the arguments that need it."""
+    call = ReferenceCall(recipe, arguments)
+    # Every such tensor gets a gradient, even if that is zeros.
+    nothing = sum(each.flatten()[:0].sum() for each in arguments.values() if getattr(each, "requires_grad", False))
+    floats = [output for output, result in zip(recipe.outputs, results, strict=True) if result.is_floating_point()]
+    zeros = partial(torch.zeros, dtype=torch.float64, device=call.device)
+    computed = {output: zeros(call.output_shape(output)) for output in floats}
+    for product in call.products:
+        accumulator = partial(_tracked_accumulator, call, call.b(product))
+        for output, part, value in evaluate_product(call, product, accumulator, WithGradients()):
+            if output in floats:
+                computed[output][call.place(recipe.program.results[output.name].shape, part)] = value.real
+    stored = {output: zeros(result.shape) for output, result in zip(recipe.outputs, results, strict=True)}
+    for output in floats:
+        _store(stored[output], computed[output], call, output)
+    return [stored[output] + nothing if output in floats else None for output in recipe.outputs]
+
+
 def _accumulator(call: ReferenceCall, b: Tensor, part: ProductPart) -> Tensor:
     return (call.a(part) @ b.T).to(KIND_TYPES[call.recipe.acc.kind])
+
+
+def _tracked_accumulator(call: ReferenceCall, b: Tensor, part: ProductPart) -> Tracked:
+    return WithGradients().given(_accumulator(call, b, part))
 
 
 def _store(result: Tensor, stored: Tensor, call: ReferenceCall, output: Output) -> None:

@@ -59,7 +59,7 @@ def operand_of(recipe: Recipe, side: Side) -> tuple[Operand, bool]:
 def read_matrix(recipe: Recipe, side: Side, stored: Tensor, scale: Tensor | None, zero: Tensor | None) -> EncodedMatrix:
     """Leading dimensions flatten into the rows."""
     operand, k_major = operand_of(recipe, side)
-    if operand.dtype.kind == "float" and operand.dtype.bits <= 8:
+    if operand.dtype.kind == "float" and operand.dtype.bits <= 8 and stored.dtype != torch.float64:
         stored = stored.view(torch.uint8)
     if operand.transform != "none":
         stored = untile(stored, side, operand.transform)

@@ -4,36 +4,59 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from ..autodiff.derive import compound_of
+from ..autodiff.sources import Source
 from ..build.files import sha256
 from ..build.function import binary_of
 from ..build.store import Built
 from ..recipe import serial
+from ..recipe.chain import Chain
 from ..recipe.model import Recipe
 from ..recipe.signature import signature_of
 from ..runtime.codec import encode
 from ..runtime.manifest import FILE_NAME, FORMAT
+from .graphs import graphs_of
 from .module import VENDOR, render_main, render_module, render_training
 from .names import PackageError
-from .training import FOLDER, pairings_of
+from .training import FOLDER, notes_on_pairings, pairings_of
 from .vendor import vendored_modules
 
 
-def package_files(name: str, version: str, namespace: str, kernels: Sequence[Built]) -> dict[str, bytes]:
+def package_files(
+    name: str, version: str, namespace: str, kernels: Sequence[Built], chains: Sequence[Chain] = ()
+) -> dict[str, bytes]:
     """Contents by path inside the package. `namespace` is that of its operators."""
     files = {f"{VENDOR}/{path}": source for path, source in vendored_modules().items()}
     grouped = by_recipe(kernels)
     entries = [_add_recipe(files, recipe, builts) for recipe, builts in grouped]
+    graphs, _ = graphs_of([recipe for recipe, _ in grouped], chains)
     manifest = {"format": FORMAT, "name": name, "version": version, "namespace": namespace, "recipes": entries}
-    files[FILE_NAME] = _json(manifest, indent=1)
-    signatures = [signature_of(recipe) for recipe, _ in grouped]
-    pairings = pairings_of(recipe for recipe, _ in grouped)
-    files["__init__.py"] = render_module(name, version, signatures, trains=bool(pairings)).encode()
+    files[FILE_NAME] = _json(manifest | {"graphs": encode(tuple(graphs))}, indent=1)
+    sources = public_sources(kernels, chains)
+    files.update({f"chains/{each.name[:64]}.yaml": each.text.encode() for each in sources if isinstance(each, Chain)})
+    offered = [compound_of(each).graph if isinstance(each, Chain) else signature_of(each) for each in sources]
+    pairings = pairings_of(sources)
+    files["__init__.py"] = render_module(name, version, offered, trains=bool(pairings)).encode()
     if pairings:
         files[f"{FOLDER}/__init__.py"] = render_training([pairing.name for pairing in pairings]).encode()
         files.update({f"{FOLDER}/{pairing.name}.py": pairing.source for pairing in pairings})
     files["__main__.py"] = render_main().encode()
     files["py.typed"] = b""
     return dict(sorted(files.items()))
+
+
+def public_sources(kernels: Sequence[Built], chains: Sequence[Chain]) -> list[Source]:
+    """Those that become the package's functions."""
+    recipes = [recipe for recipe, _ in by_recipe(kernels)]
+    held = {graph.name for graph in graphs_of(recipes, chains)[0]}
+    sources: list[Source] = [recipe for recipe in recipes if not recipe.derived_from]
+    return sources + sorted((chain for chain in chains if chain.name in held), key=lambda chain: chain.name)
+
+
+def notes_on_contents(kernels: Sequence[Built], chains: Sequence[Chain]) -> list[str]:
+    """On what has to be left out."""
+    _, notes = graphs_of([recipe for recipe, _ in by_recipe(kernels)], chains)
+    return notes + notes_on_pairings(public_sources(kernels, chains))
 
 
 def by_recipe(kernels: Sequence[Built]) -> list[tuple[Recipe, list[Built]]]:

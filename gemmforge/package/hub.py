@@ -13,6 +13,7 @@ from packaging.version import Version
 
 from ..build.files import digest, sha256
 from ..build.store import Built
+from ..recipe.chain import Chain
 from ..targets import Target
 from .contents import package_files
 from .names import PackageError, check_name, check_version
@@ -28,7 +29,12 @@ def check_hub_name(name: str) -> None:
 
 
 def write_hub_folder(
-    name: str, version: str, kernels: Sequence[Built], out: Path, project: Project = NO_PROJECT
+    name: str,
+    version: str,
+    kernels: Sequence[Built],
+    out: Path,
+    project: Project = NO_PROJECT,
+    chains: Sequence[Chain] = (),
 ) -> Path:
     """Replaces OUT/hub/NAME/build as a whole, and leaves the rest of that folder, such as a README or .git, alone."""
     check_hub_name(name)
@@ -38,7 +44,7 @@ def write_hub_folder(
     files = {}
     for vendor, backend in _BACKENDS.items():
         if own := [built for built in kernels if built.plan.target.vendor == vendor]:
-            variant = _variant(name, version, backend, own, project)
+            variant = _variant(name, version, backend, own, project, chains)
             files.update({f"torch-{backend}/{path}": data for path, data in variant.items()})
     folder = out.absolute() / "hub" / name
     folder.mkdir(parents=True, exist_ok=True)
@@ -53,11 +59,13 @@ def write_hub_folder(
     return folder
 
 
-def _variant(name: str, version: str, backend: str, kernels: list[Built], project: Project) -> dict[str, bytes]:
+def _variant(
+    name: str, version: str, backend: str, kernels: list[Built], project: Project, chains: Sequence[Chain]
+) -> dict[str, bytes]:
     # `kernels` loads several builds of one name side by side, and tells them apart by id.
-    contents = {path: sha256(data) for path, data in package_files(name, version, name, kernels).items()}
+    contents = {path: sha256(data) for path, data in package_files(name, version, name, kernels, chains).items()}
     unique = f"_{name.lower()}_{backend}_{digest(contents)[:12]}"
-    files = package_files(name, version, unique, kernels)
+    files = package_files(name, version, unique, kernels, chains)
     hashes = {path: base64.b64encode(hashlib.sha256(data).digest()).decode() for path, data in files.items()}
     licence = project.get("License-Expression", "License") or ""
     metadata = {

@@ -1,4 +1,4 @@
-"""Prints a package's own Python: one typed, documented function for each recipe."""
+"""Prints a package's own Python: one typed, documented function for each recipe and chain."""
 
 import textwrap
 from collections.abc import Collection, Sequence
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import jinja2
 
 from ..paths import TEMPLATES
+from ..runtime.graph import Graph
 from ..runtime.shapes import INTEGER_BITS
 from ..runtime.signature import Signature
 
@@ -17,13 +18,14 @@ VENDOR = "_gemmforge"
 class _Wrapper:
     """What the template needs to print one recipe's function."""
 
-    signature: Signature
+    signature: Signature | Graph
     parameters: list[str]
     result: str
     helpers: list[str]
+    takes_out: bool = True
 
 
-def render_module(name: str, version: str, signatures: Sequence[Signature], trains: bool) -> str:
+def render_module(name: str, version: str, signatures: Sequence[Signature | Graph], trains: bool) -> str:
     # An input may have any name, so the module's own names gain underscores until they do not clash.
     taken = {argument.name for signature in signatures for argument in signature.arguments}
     names = [signature.name for signature in signatures]
@@ -43,15 +45,17 @@ def render_main() -> str:
     return _render("__main__.py.j2")
 
 
-def _function(signature: Signature, tensor: str) -> _Wrapper:
+def _function(signature: Signature | Graph, tensor: str) -> _Wrapper:
     count = len(signature.outputs)
     result = tensor if count == 1 else f"tuple[{', '.join([tensor] * count)}]"
     declared = {
         argument: f"{argument.name}: {argument.number_type.__name__ if argument.is_number else tensor}"
         + " | None" * bool(argument.default)
-        + " = None" * (argument.name in signature.omissible)
         for argument in signature.arguments
     }
+    if isinstance(signature, Graph):
+        return _Wrapper(signature, list(declared.values()), result, [], takes_out=False)
+    declared = {each: text + " = None" * (each.name in signature.omissible) for each, text in declared.items()}
     outs = [tensor + " | None" * (not output.scatter) for output in signature.outputs]
     out = tensor if count == 1 else f"tuple[{', '.join(outs)}]"
     positional = [text for argument, text in declared.items() if not argument.keyword]

@@ -16,6 +16,7 @@ from ..recipe import serial
 from ..runtime import gpu
 from ..runtime.codec import decode
 from ..runtime.device import Device
+from ..runtime.graph import Graph
 from ..runtime.manifest import function_of, read_manifest
 from ..runtime.signature import Signature
 from ..targets import dotted
@@ -29,16 +30,24 @@ def main(folder: Path, arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         f"python -m {manifest['name']}", description="List the kernels, and check them on the current GPU."
     )
-    parser.add_argument("recipes", nargs="*", metavar="RECIPE", help="only these recipes")
+    parser.add_argument("recipes", nargs="*", metavar="RECIPE", help="only these recipes or chains")
     wanted = parser.parse_args(arguments).recipes
-    names = [recipe["name"] for recipe in manifest["recipes"]]
+    graphs = [decode(Graph, graph) for graph in manifest.get("graphs", ())]
+    needs = {recipe["name"]: [recipe["name"]] for recipe in manifest["recipes"]}
+    chains = [graph for graph in graphs if graph.name not in needs and (not wanted or graph.name in wanted)]
+    needs |= {graph.name: [graph.name, *graph.kernels] for graph in graphs}
+    names = list(needs)
     if unknown := sorted(set(wanted) - set(names)):
         parser.error(f"no recipe named {', '.join(unknown)}; choose from {', '.join(names)}")
+    wanted = [name for each in wanted for name in needs[each]]
     recipes = [recipe for recipe in manifest["recipes"] if not wanted or recipe["name"] in wanted]
 
     print(f"{manifest['name']} {manifest['version']}")
     for recipe in recipes:
         _print_recipe(recipe)
+    for chain in chains:
+        print(f"\n{chain.name}{chain.for_inspect()} -> {', '.join(output.name for output in chain.outputs)}")
+        print(f"  a chain of {', '.join(chain.kernels)}")
     print(f"\nPython {platform.python_version()}, torch {torch.__version__}, {platform.system()} {platform.machine()}")
     if not torch.cuda.is_available():
         print("No GPU was found, so no kernel was checked.")

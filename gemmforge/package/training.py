@@ -1,14 +1,21 @@
-"""Finds the files that pair forward recipes with backward ones: `training/NAME.py`, beside the recipes.
+"""Finds the functions of a wheel's `training` module: `training/NAME.py`, beside the recipes.
 
 They are parsed and copied into the wheel. Nothing here runs them.
 """
 
 import ast
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..autodiff.derive import compound_of
+from ..autodiff.sources import Source
+from ..errors import RecipeError
+from ..recipe.chain import Chain
+from ..recipe.load import find_recipe_files, load_file
 from ..recipe.model import Recipe
+from ..recipe.serial import fingerprint
 from .names import PackageError
 
 FOLDER = "training"
@@ -25,7 +32,7 @@ class Pairing:
         return self.path.stem
 
 
-def pairings_of(recipes: Iterable[Recipe]) -> list[Pairing]:
+def pairings_of(recipes: Iterable[Source]) -> list[Pairing]:
     """Those that a wheel of these recipes can hold, by name."""
     names, found = _nearby(recipes)
     packed: dict[str, Pairing] = {}
@@ -38,7 +45,7 @@ def pairings_of(recipes: Iterable[Recipe]) -> list[Pairing]:
     return [packed[name] for name in sorted(packed)]
 
 
-def notes_on_pairings(recipes: Iterable[Recipe]) -> list[str]:
+def notes_on_pairings(recipes: Iterable[Source]) -> list[str]:
     """Says which files use some of these recipes, but need others too."""
     names, found = _nearby(recipes)
     return [
@@ -46,6 +53,25 @@ def notes_on_pairings(recipes: Iterable[Recipe]) -> list[str]:
         for pairing in found
         if not pairing.recipes <= names
     ]
+
+
+def chains_for_pairings(sources: Sequence[Source]) -> list[Chain]:
+    """Chains that those files import, whose recipes and plain backward products are all among the sources.
+
+    A wheel of just the recipes that pair a function by hand thus still has it, once the function is a chain.
+    """
+    names = {source.name for source in sources}
+    meanings = {fingerprint(source) for source in sources if isinstance(source, Recipe)}
+    chains = {}
+    for folder, pairings in _by_folder(sources).items():
+        missing = {name for pairing in pairings for name in pairing.recipes} - names
+        for file in find_recipe_files([folder]) if missing else ():
+            with contextlib.suppress(RecipeError):
+                for chain in (each for each in load_file(file) if isinstance(each, Chain) and each.name in missing):
+                    if all(recipe.name in names for recipe in chain.recipes):
+                        plain = [each for each in compound_of(chain).derived if each.name.startswith("product__")]
+                        chains[chain.name] = chain if plain and meanings.issuperset(map(fingerprint, plain)) else None
+    return list(filter(None, chains.values()))
 
 
 def read_pairing(path: Path) -> Pairing:
@@ -61,12 +87,18 @@ def read_pairing(path: Path) -> Pairing:
     )
 
 
-def _nearby(recipes: Iterable[Recipe]) -> tuple[set[str], list[Pairing]]:
+def _nearby(recipes: Iterable[Source]) -> tuple[set[str], list[Pairing]]:
     """A file that imports none of the recipes is passed over, since a project may have its own `training` folder."""
-    files = {recipe.name: Path(recipe.position("").file) for recipe in recipes}
-    folders = {(file.parent / FOLDER).resolve(): file.parent / FOLDER for file in files.values() if file.is_file()}
-    found = [read_pairing(path) for folder in folders.values() for path in sorted(folder.glob("[!._]*.py"))]
-    return set(files), [pairing for pairing in found if not pairing.recipes.isdisjoint(files)]
+    sources = list(recipes)
+    names = {source.name for source in sources}
+    found = (pairing for pairings in _by_folder(sources).values() for pairing in pairings)
+    return names, [pairing for pairing in found if not pairing.recipes.isdisjoint(names)]
+
+
+def _by_folder(sources: Iterable[Source]) -> dict[Path, list[Pairing]]:
+    files = dict.fromkeys(Path(source.position("").file) for source in sources)
+    folders = {file.parent.resolve(): file.parent for file in files if file.is_file()}
+    return {each: [*map(read_pairing, sorted((each / FOLDER).glob("[!._]*.py")))] for each in folders.values()}
 
 
 def _check(pairing: Pairing) -> None:

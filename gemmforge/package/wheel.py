@@ -11,7 +11,8 @@ from pathlib import Path
 
 from ..build.store import Built
 from ..files import write_atomically
-from .contents import by_recipe, package_files
+from ..recipe.chain import Chain
+from .contents import package_files, public_sources
 from .names import check_name, check_version
 from .project import NO_PROJECT, Project
 
@@ -22,14 +23,21 @@ _UNIX = 3
 _CLASSIFIERS = ("Environment :: GPU", "Operating System :: POSIX :: Linux", "Typing :: Typed")
 
 
-def write_wheel(name: str, version: str, kernels: Sequence[Built], out: Path, project: Project = NO_PROJECT) -> Path:
+def write_wheel(
+    name: str,
+    version: str,
+    kernels: Sequence[Built],
+    out: Path,
+    project: Project = NO_PROJECT,
+    chains: Sequence[Chain] = (),
+) -> Path:
     check_name(name)
     version = check_version(version)
-    files = {f"{name}/{path}": data for path, data in package_files(name, version, name, kernels).items()}
+    files = {f"{name}/{path}": data for path, data in package_files(name, version, name, kernels, chains).items()}
     stem = f"{name.lower()}-{version}"  # the normal form, which PyPI insists on
     info = f"{stem}.dist-info"
     files.update({f"{info}/licenses/{path}": data for path, data in project.licence_files.items()})
-    files[f"{info}/METADATA"] = _metadata(name, version, kernels, project).encode()
+    files[f"{info}/METADATA"] = _metadata(name, version, kernels, project, chains).encode()
     files[f"{info}/WHEEL"] = _wheel_file().encode()
     files[f"{info}/RECORD"] = _record(files, f"{info}/RECORD").encode()
     path = out.absolute() / "wheels" / f"{stem}-py3-none-{'.'.join(_PLATFORMS)}.whl"
@@ -37,7 +45,7 @@ def write_wheel(name: str, version: str, kernels: Sequence[Built], out: Path, pr
     return path
 
 
-def _metadata(name: str, version: str, kernels: Sequence[Built], project: Project) -> str:
+def _metadata(name: str, version: str, kernels: Sequence[Built], project: Project, chains: Sequence[Chain]) -> str:
     targets = sorted({built.plan.target.name for built in kernels})
     defaults = {
         "Metadata-Version": "2.1",
@@ -55,7 +63,10 @@ def _metadata(name: str, version: str, kernels: Sequence[Built], project: Projec
     ]
     # Indented, a further line continues its header, and cannot start another.
     fields = [f"{key}: " + "\n        ".join(line.strip() for line in value.splitlines()) for key, value in headers]
-    recipes = [f"{recipe.name}: {' '.join(recipe.doc.split())}".removesuffix(": ") for recipe, _ in by_recipe(kernels)]
+    recipes = [
+        f"{recipe.name}: {' '.join(recipe.doc.split())}".removesuffix(": ")
+        for recipe in public_sources(kernels, chains)
+    ]
     usage = f"Run `python -m {name}` to list the kernels and check them on the local GPU."
     return "\n".join([*fields, "", project.readme or "\n".join([usage, "", *recipes, ""])])
 

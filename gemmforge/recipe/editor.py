@@ -6,7 +6,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema
 
 from ..targets import TARGETS
-from .schema import RecipeKeys
+from .schema import ChainKeys, RecipeKeys
 from .spellings import BACKEND, TARGET
 
 
@@ -48,7 +48,11 @@ def json_schema() -> dict[str, Any]:
     keys["targets"]["anyOf"] = [everything, _one_or_list({"anyOf": [{"$ref": "#/$defs/Target"}, by_target]})]
     values = _one_or_list({"type": ["string", "number", "boolean"]})
     keys["matrix"] |= {"type": ["object", "null"], "additionalProperties": values}
-    return {"$schema": _Generator.schema_dialect, **schema, "title": "gemmforge recipe"}
+    chain = ChainKeys.model_json_schema(schema_generator=_Generator)
+    chain["properties"]["matrix"] = keys["matrix"]
+    definitions = chain.pop("$defs") | schema.pop("$defs")
+    either = {"if": {"type": "object", "required": ["chain"]}, "then": chain, "else": schema}
+    return {"$schema": _Generator.schema_dialect, "$defs": definitions, **either, "title": "gemmforge recipe"}
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """Makes a `Recipe` from a YAML tree, and points each error at the place in the file that caused it."""
 
+import contextlib
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
 from ..epilogue.ir import Group, Input, Program
@@ -10,10 +11,10 @@ from ..epilogue.parse import parse_epilogue
 from ..epilogue.source import EpilogueSource
 from ..errors import Position, RecipeError
 from .inputs import read_input
-from .model import Operand, Output, Recipe, Scale, Size, Transform
+from .model import Operand, Output, Problem, Recipe, Scale, Size, Transform
 from .operands import accumulators
 from .rules import check_declarations, check_name, default_layout, with_program
-from .schema import GroupKeys, OperandKeys, RecipeKeys, WeightKeys, validate
+from .schema import GroupKeys, OperandKeys, RecipeKeys, SizeKeys, WeightKeys, validate
 from .sizes import with_shapes
 from .spellings import BrokenRule, Complaint, read_name
 from .tree import Entries, Text, Tree, find, key_positions, refuse
@@ -23,15 +24,22 @@ from .wanted import read_wanted
 def recipe_from_tree(tree: Tree, text: str, tuning_folder: Path | None) -> tuple[Recipe, int]:
     """The recipe, and how many tokens its epilogue has."""
     assert isinstance(tree, Entries)
-    keys = validate(tree)
+    keys = validate(tree, RecipeKeys)
     _check_spellings(keys, tree)
-    try:
+    with located(tree):
         recipe = _declared(keys, tree, text, tuning_folder)
         check_declarations(recipe)
         source = _source(keys, tree)
         stored = {output.name: (output.dtype, find(tree, ("outputs", output.name))[0]) for output in recipe.outputs}
         program = parse_epilogue(source, recipe.acc.kind, recipe.inputs, recipe.groups, stored, recipe.b.parts)
-        return with_shapes(with_program(recipe, program), _sizes(keys, tree)), source.tokens
+        return with_shapes(with_program(recipe, program), read_sizes(keys.shapes, keys.problem, tree)), source.tokens
+
+
+@contextlib.contextmanager
+def located(tree: Tree) -> Iterator[None]:
+    """Turns a broken rule into an error at its place in the file."""
+    try:
+        yield
     except BrokenRule as broken:
         if broken.at_key:
             raise RecipeError(find(tree, broken.path)[0], broken.problem, broken.hint) from None
@@ -44,7 +52,7 @@ def _declared(keys: RecipeKeys, tree: Entries, text: str, tuning_folder: Path | 
     a, b = _operand("a", keys.a, tree), _operand("b", keys.b, tree)
     groups = tuple(_group(name, group) for name, group in keys.groups.items())
     return Recipe(
-        name=_name(keys, tree),
+        name=name_of(keys.name, tree),
         doc=keys.doc.strip(),
         layout=keys.layout or default_layout(keys.problem),
         a=a,
@@ -68,6 +76,7 @@ def _declared(keys: RecipeKeys, tree: Entries, text: str, tuning_folder: Path | 
         batch_invariant=keys.batch_invariant,
         positions={**key_positions(tree), "": start},
         terms=keys.terms,
+        backward=keys.backward or "",
         text=text,
         file_name=PurePath(start.file).name,
         tuning_folder=tuning_folder,
@@ -83,10 +92,10 @@ def _source(keys: RecipeKeys, tree: Entries) -> EpilogueSource:
     return EpilogueSource(keys.epilogue, epilogue.locate if isinstance(epilogue, Text) else lambda _: start)
 
 
-def _name(keys: RecipeKeys, tree: Tree) -> str:
-    if keys.name:
-        check_name(keys.name)
-        return keys.name
+def name_of(written: str | None, tree: Tree) -> str:
+    if written:
+        check_name(written)
+        return written
     stem = unicodedata.normalize("NFKC", PurePath(tree.position.file).stem)
     try:
         name = read_name(re.sub(r"\W+", "_", re.sub(r"^\W+|\W+$", "", stem)))
@@ -146,14 +155,14 @@ def _inputs(keys: RecipeKeys, groups: Sequence[Group], tree: Entries) -> tuple[I
     return tuple(inputs)
 
 
-def _sizes(keys: RecipeKeys, tree: Tree) -> list[Size]:
-    for index, size in enumerate(keys.shapes):
+def read_sizes(shapes: Sequence[SizeKeys], kind: Problem, tree: Tree) -> list[Size]:
+    for index, size in enumerate(shapes):
         for key in (key for key in "nk" if not getattr(size, key)):
             raise refuse(tree, ("shapes", index, key), f"{key} lists nothing", "Write a number, such as 4096.")
-        if keys.problem != "dense" and size.e is None:
-            problem = f"a size for {keys.problem} needs e"
+        if kind != "dense" and size.e is None:
+            problem = f"a size for {kind} needs e"
             raise refuse(tree, ("shapes", index), problem, "Add the batches or experts, as in `e: 8`.")
     return [
         Size(size.m, sum(size.n), size.k[0], size.e or 1, tuple(size.n) if size.n[1:] else (), tuple(size.k[1:]))
-        for size in keys.shapes
+        for size in shapes
     ]

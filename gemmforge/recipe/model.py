@@ -18,6 +18,7 @@ from ..targets import Backend, Target
 
 Layout = Literal["nn", "nt", "tn", "tt"]
 Problem = Literal["dense", "batched", "ragged_m", "ragged_k"]
+BackwardMode = Literal["", "save", "recompute"]
 Transform = Literal["none", "inter_warp", "intra_warp", "ldmatrix"]
 
 _LONGEST_STEM = 250  # in bytes, which leaves room for a suffix
@@ -111,6 +112,8 @@ class Recipe:
     # Of keys, by dotted path such as "a", "groups.block.size" or "outputs.out"; "" is the recipe itself.
     positions: Mapping[str, Position]
     terms: int = 1  # the products that `acc` is the sum of
+    backward: BackwardMode = ""
+    derived_from: str = ""  # the recipe whose gradients it serves; a wheel then keeps it private
     text: str = ""  # the whole file, decoded; the recipes of a matrix share it, and one made from a program has none
     file_name: str = ""  # without its folder
     tuning_folder: Path | None = None  # holds its tuning tables; a recipe with none is never tuned

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..dtypes import I32, I64
+from ..dtypes import E8M0, I32, I64
 from ..epilogue.ir import Extent, Program, Shape
 from ..epilogue.totals import is_full, tile_values
 from ..errors import quote, suggest
@@ -33,6 +33,19 @@ def check_declarations(recipe: Recipe) -> None:
     _check_groups(recipe)
     _check_inputs(recipe)
     _check_outputs(recipe)
+    if recipe.backward and (obstacle := obstacle_to_gradients(recipe)):
+        hint = "Remove the key. To train with it, pair it with backward recipes by hand."
+        raise BrokenRule(("backward",), f"gradients cannot be derived for {obstacle}", hint)
+
+
+def obstacle_to_gradients(recipe: Recipe) -> str:
+    obstacles = {
+        "operands that are quantised or pre-tiled, or tf32": not (recipe.a.plain and recipe.b.plain),
+        "ragged_k": recipe.problem == "ragged_k",
+        "an output that an input scatters, since that needs `out=`": recipe.row_lists,
+        "an output that is swizzled or e8m0": any(each.swizzled or each.dtype is E8M0 for each in recipe.outputs),
+    }
+    return next((obstacle for obstacle, present in obstacles.items() if present), "")
 
 
 def _check_terms(recipe: Recipe) -> None:

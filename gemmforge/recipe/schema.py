@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -159,6 +159,9 @@ class SizeKeys(Keys):
     e: s.Count | None = Field(None, description="Batches or experts.")
 
 
+_BACKWARD = "Derive gradients. With save, keep what they need; with recompute, repeat products instead."
+
+
 class RecipeKeys(Keys):
     """A fused GEMM kernel for gemmforge."""
 
@@ -194,12 +197,30 @@ class RecipeKeys(Keys):
         False, description="Accumulate fp8 products in the tensor core, which is less precise than f32."
     )
     batch_invariant: s.Flag = Field(False, description="A row's results have the same bits in a batch of any size.")
+    backward: s.BackwardName | None = Field(None, description=_BACKWARD)
 
 
-def validate(tree: Tree) -> RecipeKeys:
+class ChainKeys(Keys):
+    """Calls of the recipes in its folder, as one function."""
+
+    format: s.Format = Field(1, description="The version of this format.")
+    name: s.Name | None = Field(None, description="The function's name. The default is the file's stem.")
+    doc: s.Prose = Field("", description="The function's docstring.")
+    arguments: list[s.Name] = _required("The function's arguments, in order.", ["x", "weight"])
+    chain: s.Prose = _required("One call of a recipe on each line, in Python syntax.", "out = linear(x, weight, bias)")
+    results: list[s.Name] = _required("The values that the function returns, in order.", ["out"])
+    backward: s.BackwardName | None = Field(None, description=_BACKWARD)
+    matrix: Any = Field(None, description="One chain for each combination of values. $name stands for the value.")
+    shapes: Annotated[list[SizeKeys], _NO_ITEMS] = Field([], description="Sizes of the first product, to benchmark on.")
+
+
+_Keys = TypeVar("_Keys", bound=Keys)
+
+
+def validate(tree: Tree, model: type[_Keys]) -> _Keys:
     """Raises the fault that comes first in the file."""
     try:
-        return RecipeKeys.model_validate(plain(tree))
+        return model.model_validate(plain(tree))
     except ValidationError as error:
         faults = [_locate(tree, details) for details in error.errors(include_url=False)]
         raise min(faults, key=lambda fault: (fault.position.line, fault.position.column)) from None
@@ -224,6 +245,8 @@ def _locate(tree: Tree, details: ErrorDetails) -> RecipeError:
 _EXAMPLES = {
     "inputs": "{bias: {shape: [n], dtype: bf16}}",
     "groups": "{block: {axis: n, size: 128}}",
+    "arguments": "[x, weight]",
+    "results": "[out]",
     "outputs": "{out: bf16}",
     "shapes": "[{m: 4096, n: 4096, k: 4096}]",
     "shape": "[m, n]",

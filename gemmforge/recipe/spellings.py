@@ -242,6 +242,7 @@ Dimension = Annotated[
 ]
 LayoutName = Annotated[Any, _choice("layout", ("nt", "nn", "tn", "tt"))]
 ProblemName = Annotated[Any, _choice("problem", ("dense", "batched", "ragged_m", "ragged_k"))]
+BackwardName = Annotated[Any, _choice("backward", ("save", "recompute"))]
 AxisName = Annotated[Any, _choice("axis", ("m", "n"), {"0": "m", "1": "n"})]
 OrderName = Annotated[Any, _choice("order", ("interleaved", "chunked"))]
 NumberType = Annotated[Any, _choice("type of number", ("float", "int"))]

@@ -1,9 +1,11 @@
-"""A kernel has no backward of its own. Asking for its gradient must raise, not silently give none."""
+"""What autograd and tracers need of every function. With no `backward`, asking for a gradient must raise."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
+import torch.compiler.config
 from torch.autograd import forward_ad
 
 # Stands in for one input's gradient: (the function's name, an output's gradient, the input's shape and dtype).
@@ -12,10 +14,26 @@ Refusal = Callable[[str, torch.Tensor, Sequence[int], torch.dtype], torch.Tensor
 
 def refuse_backward(name: str, *_: Any) -> NoReturn:
     raise RuntimeError(
-        f"{name} has no backward, so autograd cannot give its gradient. To train, use a function of the wheel's "
-        "`training` module, or call it inside a torch.autograd.Function whose backward calls the backward recipes. "
-        "For inference, call it under torch.no_grad()."
+        f"{name} has no backward, so autograd cannot give its gradient. To train, add `backward: save` to its recipe "
+        "or chain, or use a function of the wheel's `training` module. For inference, call it under torch.no_grad()."
     )
+
+
+def is_traced() -> bool:
+    """Whether a dispatch mode sees the calls, as under `torch.compile` once Dynamo has finished."""
+    return bool(torch._C._len_torch_dispatch_stack())
+
+
+def tag_compile_caches(name: str, contract: object) -> None:
+    """torch.compile's disk cache knows an operator only by name.
+
+    After a wheel is rebuilt with another output dtype, cached code would read the new output as the old one. Tracing
+    calls an operator before the cache lookup, and on the thread whose config that lookup reads.
+    """
+    config = torch.compiler.config
+    tag = f"+{name}:{hashlib.sha256(repr(contract).encode()).hexdigest()[:12]}"
+    if tag not in config.cache_key_tag:
+        config.cache_key_tag += tag
 
 
 def tensors_among(values: Sequence[Any]) -> list[torch.Tensor]:

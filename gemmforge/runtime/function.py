@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from . import gpu
+from .autocast import autocast
 from .autograd import NoBackward, needs_gradient, refuse_backward, tensors_among
 from .binary import Binary, Choice, choose, of_one_backend, tuned_boxes
 from .checkpoints import from_awq, from_compressed_tensors, from_gptq
@@ -25,6 +26,7 @@ from .overlap import Overlaps, addresses_of, check_memory
 from .phases import launch_phases
 from .repeat import Repeat, key_reader, make_repeat
 from .shapes import LARGEST_EXTENT, Sizes
+from .sharding import Division
 from .signature import I64_RANGE, Signature
 from .stream_k import PARTIALS, Cut
 from .views import CallViews, SlowPathWarning, regions_of
@@ -52,6 +54,8 @@ class Function:
         self.__name__ = signature.name
         self.__doc__ = signature.docstring
         self.operator: Callable[[Sequence[Any], Any], Any] | None = None  # set by `ops.register`
+        self.recorder: Callable[[Sequence[Any]], Any] | None = None  # calls it with gradients; set by `link`
+        self.divisions: Sequence[Division] = ()
         self._binaries = binaries
         self._open_device = open_device
         self._pins = pins
@@ -168,6 +172,10 @@ class Function:
         if results is None:
             if self.operator and not is_operator and _must_dispatch(tensors):
                 return self.operator(values, out)
+            if torch._C._is_any_autocast_enabled():
+                cast = autocast(self.signature.arguments, values)
+                if any(new is not old for new, old in zip(cast, values, strict=True)):
+                    return self.run(cast, out, is_operator)
             sizes = self.signature.check(values, outs)
             if not is_operator and needs_gradient(self.__name__, tensors_among(tensors), bool(outs)):
                 return self._run_recorded(values, tensors_among(tensors))
@@ -192,6 +200,8 @@ class Function:
         return choice
 
     def _run_recorded(self, values: tuple[Any, ...], tensors: Sequence[torch.Tensor]) -> Any:
+        if self.recorder:
+            return self.recorder(values)
         return NoBackward.apply(self.__name__, refuse_backward, lambda: self.run(values), *tensors)
 
     def _run_checked(

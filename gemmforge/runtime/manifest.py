@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from . import launch
 from .binary import Binary, Tuned
 from .codec import decode
+from .graph import Graph
 from .signature import Signature
 
 if TYPE_CHECKING:
@@ -32,17 +33,17 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def load_functions(package_file: str) -> dict[str, Function]:
+def load_functions(package_file: str) -> dict[str, Any]:
     """The functions of the package whose `__init__.py` this is, by name, registered as operators too."""
-    from . import ops
+    from .link import link
 
     folder = Path(package_file).parent
     manifest = read_manifest(folder)
     with _reading(folder / FILE_NAME):
-        functions = {recipe["name"]: function_of(folder, recipe) for recipe in manifest["recipes"]}
+        functions = [function_of(folder, recipe) for recipe in manifest["recipes"]]
+        graphs = [decode(Graph, graph) for graph in manifest.get("graphs", ())]
         namespace = manifest["namespace"]
-    ops.register(list(functions.values()), namespace)
-    return functions
+    return link(functions, graphs, namespace)
 
 
 def function_of(folder: Path, recipe: Mapping[str, Any]) -> Function:

@@ -4,22 +4,22 @@ The overhead of `torch.library.custom_op` alone exceeds the whole host cost of `
 registration, and handles autograd and version counters itself.
 """
 
-import hashlib
 import itertools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
-import torch.compiler.config
 from torch._C import DispatchKey, DispatchKeySet
 from torch.utils._pytree import tree_leaves
 
 from . import flops
-from .autograd import NoBackward, needs_gradient, refuse_backward, tensors_among
+from .autocast import autocast
+from .autograd import NoBackward, needs_gradient, refuse_backward, tag_compile_caches, tensors_among
+from .chain import ChainFunction
+from .distributed import has_dtensor, on_shards
 from .function import Function
 from .shapes import Argument
-from .signature import Signature
 
 # Python takes these as names, but a schema, an operator namespace or a traced graph does not.
 _TAKEN = ("Ellipsis", "NoneType", "name", "self")
@@ -28,8 +28,8 @@ _REFUSAL = "_no_backward"
 _libraries: list[torch.library.Library] = []  # operators last as long as their library
 
 
-def register(functions: Sequence[Function], namespace: str) -> str:
-    """Defines `NAME` and `NAME_out` for each function. Gives the namespace, which gains a number if it is in use."""
+def register(functions: Sequence[Function], namespace: str, chains: Sequence[ChainFunction] = ()) -> str:
+    """Defines `NAME` for each, and `NAME_out` for a function. Gives the namespace, which gains a number if in use."""
     numbered = itertools.chain([namespace], (f"{namespace}_{number}" for number in itertools.count(2)))
     namespace = next(name for name in numbered if not hasattr(getattr(torch.ops, name), _REFUSAL))
     library = torch.library.Library(namespace, "FRAGMENT")
@@ -42,10 +42,28 @@ def register(functions: Sequence[Function], namespace: str) -> str:
         lambda _, gradient, shape, dtype: gradient.new_empty(shape, dtype=dtype),
     )
     wanted = [function.signature.name for function in functions]
-    names = _distinct([*wanted, *(f"{name}_out" for name in wanted)], [_REFUSAL])
+    names = _distinct([*wanted, *(f"{name}_out" for name in wanted), *(chain.__name__ for chain in chains)], [_REFUSAL])
     for function, name, out_name in zip(functions, names, names[len(functions) :], strict=False):
         function.operator = _Operators(library, function, name, out_name, refusal).call
+    for chain, name in zip(chains, names[2 * len(functions) :], strict=True):
+        chain.operator = _define_chain(library, chain, name)
     return namespace
+
+
+def _define_chain(library: torch.library.Library, chain: ChainFunction, name: str) -> Any:
+    """Dynamo sees one call, which later tracers take apart into its kernels."""
+    graph = chain.graph
+    names = _distinct([argument.name for argument in graph.arguments])
+    fields = [f"{_kind(argument)} {field}" for argument, field in zip(graph.arguments, names, strict=True)]
+    library.define(
+        f"{name}({', '.join(fields)}) -> {_results(len(graph.results))}", tags=(torch.Tag.pt2_compliant_tag,)
+    )
+    library.impl(name, lambda *values: chain.run_locally(values), "CompositeImplicitAutograd")
+    return getattr(getattr(torch.ops, library.ns), name).default
+
+
+def _results(count: int) -> str:
+    return "Tensor" if count == 1 else f"({', '.join(['Tensor'] * count)})"
 
 
 class _Operators:
@@ -62,7 +80,7 @@ class _Operators:
         kinds = [_kind(argument) for argument in signature.arguments]
         kinds += [f"Tensor(a{at}!)" for at in range(len(outputs))]
         fields = [f"{kind} {field}" for kind, field in zip(kinds, names, strict=True)]
-        results = "Tensor" if len(outputs) == 1 else f"({', '.join(['Tensor'] * len(outputs))})"
+        results = _results(len(outputs))
         self._returning = _define(library, name, f"({', '.join(fields[:count])}) -> {results}", self._run, self._fake)
         self._writing = _define(library, out_name, f"({', '.join(fields)}) -> ()", self._run_out, self._fake_out)
         library.impl(name, self._autograd, "Autograd", with_keyset=True)
@@ -80,7 +98,12 @@ class _Operators:
         compiling = torch.compiler.is_dynamo_compiling()
         if not compiling:
             flops.register_offered()
-        outs = self._signature.given_outputs(out)
+        signature, values = self._signature, autocast(self._signature.arguments, values)
+        outs = signature.given_outputs(out)
+        if has_dtensor(values) or has_dtensor(outs):
+            if outs:
+                raise TypeError(f"{signature.name} takes no `out=` with DTensors")
+            return on_shards(signature.name, signature.arguments, self._function.divisions, self._function.run, values)
         if not outs:
             return self._returning(*values)
         if any(each is None for each in outs):
@@ -129,7 +152,7 @@ class _Operators:
         self._function.run(values[: self._count], values[self._count :], True)
 
     def _fake(self, *values: Any) -> Any:
-        _tag_compile_caches(self._signature)
+        tag_compile_caches(self._signature.name, replace(self._signature, doc=""))
         sizes = self._signature.check(values, self._signature.given_outputs(None))
         results = self._signature.allocate(sizes, values[0].device)
         return results[0] if len(results) == 1 else results
@@ -142,6 +165,8 @@ class _Operators:
             return self._function.run(values)
         name, tensors = self._signature.name, tensors_among(values)
         if needs_gradient(name, tensors, has_out=False):
+            if self._function.recorder:
+                return self._function.recorder(values)
             return NoBackward.apply(name, self._refusal, lambda: _redispatch(self._returning, keys, values), *tensors)
         return _redispatch(self._returning, keys, values)
 
@@ -162,18 +187,6 @@ def _define(
     library.impl(name, real, "CompositeExplicitAutograd")
     torch.library.register_fake(f"{library.ns}::{name}", fake, lib=library)
     return getattr(getattr(torch.ops, library.ns), name).default
-
-
-def _tag_compile_caches(signature: Signature) -> None:
-    """torch.compile's disk cache knows an operator only by name.
-
-    After a wheel is rebuilt with another output dtype, cached code would read the new output as the old one. Tracing
-    calls the fake kernel before the cache lookup, and on the thread whose config that lookup reads.
-    """
-    config = torch.compiler.config
-    tag = f"+{signature.name}:{hashlib.sha256(repr(replace(signature, doc='')).encode()).hexdigest()[:12]}"
-    if tag not in config.cache_key_tag:
-        config.cache_key_tag += tag
 
 
 _verdicts: dict[int, bool] = {}

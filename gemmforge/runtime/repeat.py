@@ -12,7 +12,7 @@ import torch
 
 from .device import Relaunch
 from .overlap import Footprint, Overlaps, addresses_of
-from .views import CallViews, Region
+from .views import ZEROS, CallViews, Region
 
 # Takes the call's tensors and numbers, launches, and gives the outputs.
 # Gives None, with no launch, if the call needs the general path after all.
@@ -61,14 +61,17 @@ def make_repeat(
     overlaps: Overlaps | None,
 ) -> Repeat:
     """`tensors` is `given` with all outputs and the workspace. The result keeps none of them alive."""
+    tensors, zeros = [*tensors, call_views.zeros], len(tensors)
     addresses = addresses_of(tensors)
-    present = {at: tensor for at, tensor in enumerate(tensors) if tensor is not None}
+    present = {
+        at: x for at, x in enumerate(tensors) if x is not None and (x.numel() or at >= len(given) or given[at] is None)
+    }
     new = tuple(at for at in present if at >= len(given) or given[at] is None)
     alignments = {at: tensor.element_size() for at, tensor in present.items()}
     parts: dict[int, list[tuple[Callable[[int], None], int]]] = {at: [] for at in present}
     for region in regions:
         for view in region.views:
-            at = call_views.owners[view.name]
+            at = zeros if call_views.owners[view.name] == ZEROS else call_views.owners[view.name]
             alignments[at] = max(alignments[at], region.align)
             parts[at].append((relaunch.mover(view.name), call_views.views[view.name].data_ptr() - addresses[at]))
     signature = call_views.signature
@@ -81,11 +84,11 @@ def make_repeat(
         functools.partial(_on_device, relaunch.index),
         relaunch.run,
         overlaps and overlaps.check,
-        [_allocator(present[at], zeroed=at in padded) for at in new],
+        [_allocator(present[at], zeroed=at in (*padded, zeros)) for at in new],
         [_mover(own) for own in parts.values()],
         alignments.values(),
         [addresses[at] for at in present],
-        [(tensor.element_size(), Footprint.of(tensor).span) for tensor in given if tensor is not None],
+        [(tensor.element_size(), Footprint.of(tensor).span) for at, tensor in present.items() if at not in new],
     )
 
 
@@ -117,7 +120,7 @@ def _repeat_maker(passed: int, present: tuple[int, ...], new: tuple[int, ...], o
         every_address=", ".join(f"address{at}" if at in present else "0" for at in range(outputs.stop)),
         any_moved=_each("address{0} != before{0}", present, " or "),
         any_misaligned=_each("address{0} % align{0} or not address{0}", present, " or "),
-        any_freed=_each(_FREED, own, " or "),
+        any_freed=_each(_FREED, own, " or ") or "False",
         extents=_each("(item{0}, span{0})", own),
         moves=_each(_MOVE, present, ""),
         outputs=_each("tensor{0},", outputs, " "),

@@ -15,6 +15,8 @@ from .signature import Signature
 
 _LARGEST_MAP_STRIDE = 2**40 - 1
 _MAP_ALIGN = 16
+_ZERO_BYTES = 256  # a row at any alignment
+ZEROS = -1
 
 
 class SlowPathWarning(UserWarning):
@@ -69,7 +71,9 @@ class CallViews:
     absent: set[str] = field(default_factory=set)  # as in `Call`
     broadcasts: dict[str, Broadcast] = field(default_factory=dict)  # of each operand of a batched call
     broken: list[tuple[str, str]] = field(default_factory=list)  # each copied tensor, and the rule that it broke
-    in_place: bool = True  # every view lies in the caller's own memory
+    in_place: bool = True  # every view lies in the caller's own memory, or in `zeros`
+    zeros: torch.Tensor | None = None  # what empty tensors view, since their address is null. Its owner is ZEROS
+    _lender: str = ""  # a view of a weight
     _flat: dict[int, torch.Tensor] = field(default_factory=dict)
     _copies: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)
 
@@ -100,19 +104,27 @@ class CallViews:
         if max(part.shape, default=0) > LARGEST_EXTENT:
             raise self._refusal(region, f"has a dimension longer than {LARGEST_EXTENT}, the most that a kernel indexes")
         if part.numel() == 0:
-            self.in_place = False
-            view = _placeholder(part, region.align)
+            self.in_place &= not region.views[0].written
+            view, owner = self._placeholder(part, region.align), ZEROS
         else:
+            owner = region.tensor
             view = _align_unit_dim_strides(part, region.align)
             if rule := _broken_rule(view, region):
                 view = self._copy(region, part, rule)
         for entry in region.views:
-            self.views[entry.name], self.owners[entry.name] = view, region.tensor
+            self.views[entry.name], self.owners[entry.name] = view, owner
+        if not self._lender and 0 < region.tensor < len(self.signature.operands):
+            self._lender = region.views[0].name
+
+    def _placeholder(self, empty: torch.Tensor, align: int) -> torch.Tensor:
+        if self.zeros is None:
+            self.zeros = torch.zeros(_ZERO_BYTES, dtype=torch.uint8, device=empty.device)
+        row = _padded(1, empty, max(align, _MAP_ALIGN))
+        return self.zeros.view(empty.dtype).as_strided(empty.shape, (row,) * (empty.dim() - 1) + (1,))
 
     def _add_absent(self, region: Region) -> None:
         """The kernel discards what it reads of this input. So the start of `b` serves, and nothing is allocated."""
-        weights = range(1, len(self.signature.operands))
-        lender, owner = next((self.views[name], owner) for name, owner in self.owners.items() if owner in weights)
+        lender, owner = self.views[self._lender], self.owners[self._lender]
         vector = bits_of(lender).as_strided((_MAP_ALIGN // lender.element_size(),), (1,)).view(region.spec.dtype)
         rank = len(region.spec.dims)
         view = vector.view(*[1] * (rank - 1), -1) if rank else vector[0]
@@ -240,13 +252,6 @@ def _align_unit_dim_strides(part: torch.Tensor, align: int) -> torch.Tensor:
             strides[dim] = reach
         reach = _padded(max(reach, part.shape[dim] * strides[dim]), part, align)
     return part.as_strided(part.shape, strides)
-
-
-def _placeholder(empty: torch.Tensor, align: int) -> torch.Tensor:
-    """An empty tensor has a null address. This gives one of the same shape, whose storage is a row of zeros."""
-    row = _padded(1, empty, max(align, _MAP_ALIGN))
-    zeros = bits_of(empty).new_zeros(row).view(empty.dtype)
-    return zeros.as_strided(empty.shape, (row,) * (empty.dim() - 1) + (1,))
 
 
 def _padded(length: int, like: torch.Tensor, align: int) -> int:

@@ -10,7 +10,7 @@ import pytest
 
 from gemmforge.cli import VERBS
 from gemmforge.paths import RECIPES
-from tests.support.fake_toolchain import ROOT, write_recipe
+from tests.support.fake_toolchain import ROOT, FakeToolchain, write_recipe
 
 RECIPE_VERBS = [[verb, *["--name", "k"] * (verb == "wheel")] for verb in VERBS if verb not in ("new", "doctor")]
 WIDE_GROUP = {"groups": "{g: {axis: n, size: 4096}}", "epilogue": "out = sum(acc, g)"}
@@ -86,3 +86,15 @@ def test_render_writes_a_module_for_each_plan_and_removes_older_ones(run, tmp_pa
     assert sorted(sources) == sorted(older.parent.iterdir())
     for source in sources:
         assert "kernel" in [getattr(node, "name", "") for node in ast.parse(source.read_text()).body]
+
+
+def test_every_verb_finds_a_chains_recipes(run, monkeypatch):
+    chain = RECIPES / "swiglu_mlp.yaml"
+    assert run("check", chain).stdout.endswith(
+        "swiglu_mlp: ok, 2 steps\n2 recipes, 1 chain, 4 derived recipes checked\n"
+    )
+    assert "d_acc = join(d_gate, d_up, pair)" in run("explain", chain, "--backend", "gluon").stdout
+    FakeToolchain(monkeypatch.setattr)
+    made = json.loads(run("wheel", RECIPES, "--only", "swiglu_mlp", "--name", "mine", "--json").stdout)
+    names = {kernel["recipe"].partition("__")[0] for kernel in made["kernels"]}
+    assert names == {"swiglu", "matmul_nt_bf16", "product"}

@@ -3,11 +3,12 @@ import sys
 
 import pytest
 
+from gemmforge.autodiff.sources import recipes_for, with_steps
 from gemmforge.package.training import pairings_of
 from gemmforge.paths import RECIPES
 from gemmforge.plan.plan import Plan
 from gemmforge.plan.tables import Entry, Range, read_tuning, write_tuning
-from gemmforge.recipe.load import load_recipe, load_recipes
+from gemmforge.recipe.load import load_file, load_recipe
 from gemmforge.recipe.serial import fingerprint
 from gemmforge.targets import DEFAULT_TARGET
 from tests.support.fake_toolchain import make_recipe
@@ -17,9 +18,9 @@ from tests.support.training import PAIRINGS
 @pytest.mark.parametrize("entry", sorted(RECIPES.glob("*.yaml")), ids=lambda path: path.stem)
 def test_each_catalogue_entry_keeps_its_meaning_under_a_new_name(run, tmp_path, entry):
     run("new", "my-kernel", "--from", entry.stem)
-    recipes = load_recipes(tmp_path / "my-kernel.yaml")
-    assert list(map(fingerprint, recipes)) == list(map(fingerprint, load_recipes(entry)))
-    assert all(recipe.name.startswith("my_kernel") for recipe in recipes)
+    made = load_file(tmp_path / "my-kernel.yaml")
+    assert list(map(fingerprint, recipes_for(made))) == list(map(fingerprint, recipes_for(load_file(entry))))
+    assert made and all(each.name.startswith("my_kernel") for each in made)
 
 
 def test_the_keys_that_are_commented_out_are_right(run, tmp_path):
@@ -59,8 +60,9 @@ def test_a_bad_call_writes_nothing(run, tmp_path, arguments, said):
 @pytest.mark.parametrize("name", PAIRINGS)
 def test_a_training_project_holds_its_function_and_few_other_recipes(run, tmp_path, name):
     run("new", "mine", "--training", name)
-    recipes = [recipe for file in (tmp_path / "mine/recipes").glob("*.yaml") for recipe in load_recipes(file)]
-    assert {recipe.name for recipe in recipes} == PAIRINGS[name].recipes
+    recipes = [recipe for file in (tmp_path / "mine/recipes").glob("*.yaml") for recipe in load_file(file)]
+    imported = [recipe for recipe in recipes if recipe.name in PAIRINGS[name].recipes]
+    assert {recipe.name for recipe in recipes} == {each.name for each in with_steps(imported)}
     assert [pairing.source for pairing in pairings_of(recipes)] == [PAIRINGS[name].source]
 
 

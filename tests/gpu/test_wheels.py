@@ -12,8 +12,16 @@ import pytest
 import torch
 
 from gemmforge.package.wheel import write_wheel
-from tests.support.prebuilt import TARGET, kernels_of
-from tests.support.training import NEEDED, PAIRINGS, assert_gradients, draw
+from tests.support.prebuilt import TARGET, chain_kernels, kernels_of
+from tests.support.training import (
+    PLAIN,
+    assert_cross_entropy,
+    assert_expert_mlp,
+    assert_gradients,
+    draw,
+    needed,
+    needed_chains,
+)
 
 pytestmark = pytest.mark.gpu
 on_backends = pytest.mark.parametrize("backend", TARGET.backends)
@@ -48,8 +56,8 @@ check(result, *given)
 """
 
 
-def install(name, kernels, folder):
-    zipfile.ZipFile(write_wheel(name, "1.0", kernels, folder)).extractall(folder)
+def install(name, kernels, folder, chains=()):
+    zipfile.ZipFile(write_wheel(name, "1.0", kernels, folder, chains=chains)).extractall(folder)
     compileall.compile_dir(folder / name, quiet=1)  # as pip does
 
 
@@ -77,19 +85,33 @@ def test_the_first_call_is_prompt(tmp_path):
 @pytest.fixture(scope="module", params=TARGET.backends)
 def trainer(request, tmp_path_factory):
     name, folder = f"trainer_{request.param}", tmp_path_factory.mktemp("trainer")
-    install(name, [built for recipe in NEEDED for built in kernels_of(recipe, request.param)], folder)
+    install(name, chain_kernels(needed(), request.param), folder, needed_chains())
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
         return importlib.import_module(name)
 
 
-@pytest.mark.parametrize("name", PAIRINGS)
+@pytest.mark.parametrize("name", PLAIN)
 def test_gradients(trainer, name):
     function = getattr(trainer.training, name)
     torch.compiler.reset()
     for call in (function, torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")):
         for leading in [(3, 333), (2, 5)]:
             assert_gradients(call, name, draw(name, leading, "cuda"))
+
+
+def test_the_expert_mlp(trainer):
+    function = trainer.training.expert_mlp
+    for each in function, torch.compile(function, fullgraph=True, dynamic=True):
+        assert_expert_mlp(each, "cuda", (3, 211))
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_cross_entropy(trainer, reduction, monkeypatch):
+    monkeypatch.setattr(sys.modules[f"{trainer.__name__}.training.linear_cross_entropy"], "_CHUNK_LOGITS", 1)
+    function = trainer.training.linear_cross_entropy
+    for each in function, torch.compile(function, fullgraph=True, dynamic=True):
+        assert_cross_entropy(each, "cuda", (3, 1500), 1003, reduction)
 
 
 def test_the_llama_example(trainer):

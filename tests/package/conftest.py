@@ -4,16 +4,11 @@ import zipfile
 
 import pytest
 
-from gemmforge.build.files import sha256
-from gemmforge.build.results import Results
-from gemmforge.build.store import Built
 from gemmforge.package.wheel import write_wheel
-from gemmforge.plan.plan import Plan
 from gemmforge.recipe.load import load_recipes, recipes_from_text
 from gemmforge.targets import TARGETS
-from tests.support.handwritten import catalogue
-from tests.support.oracle_device import OracleDevice, whole_views
-from tests.support.training import NEEDED
+from tests.support.oracle_device import OracleDevice, made_up
+from tests.support.training import trainer_on_oracles
 
 
 @pytest.fixture
@@ -32,17 +27,6 @@ def kernels_of(tmp_path):
         ]
 
     return make
-
-
-def made_up(recipe, target, tile_n, out):
-    plan = Plan(target, "gluon", 128, tile_n, 64, 2, 4)
-    image = f"{recipe.name} {target} {tile_n} {recipe.epilogue}".encode()
-    folder = out / sha256(image)
-    folder.mkdir(parents=True, exist_ok=True)
-    source, binary = folder / "kernel.py", folder / ("kernel.cubin" if target.vendor == "nvidia" else "kernel.hsaco")
-    source.write_text(f"# {plan.label}\n")
-    binary.write_bytes(image)
-    return Built(recipe, plan, whole_views(recipe), source, binary, sha256(image), False, {}, Results(folder, ""))
 
 
 @pytest.fixture
@@ -67,13 +51,4 @@ def install(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def trainer(tmp_path_factory):
     """A wheel with all of the catalogue's `training` functions, on oracles."""
-    folder = tmp_path_factory.mktemp("trainer")
-    recipes = [recipe for recipe in catalogue() if recipe.name in NEEDED]
-    kernels = [made_up(recipe, TARGETS["sm_90a"], 128, folder) for recipe in recipes]
-    zipfile.ZipFile(write_wheel("trainer", "1.0", kernels, folder)).extractall(folder)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(folder)
-        module = importlib.import_module("trainer")
-    for recipe in recipes:
-        module._functions[recipe.name]._open_device = lambda where, recipe=recipe: OracleDevice(recipe)
-    return module
+    return trainer_on_oracles(tmp_path_factory.mktemp("trainer"))

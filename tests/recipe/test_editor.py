@@ -7,7 +7,7 @@ import yaml
 from gemmforge.errors import RecipeError
 from gemmforge.paths import RECIPES
 from gemmforge.recipe.editor import json_schema
-from gemmforge.recipe.load import find_recipe_files, load_recipes
+from gemmforge.recipe.load import find_recipe_files, load_file
 from tests.support.recipe_text import MINIMAL, load
 
 Draft202012Validator = pytest.importorskip("jsonschema").Draft202012Validator
@@ -24,7 +24,7 @@ def test_the_file_is_current():
 
 @pytest.mark.parametrize("path", find_recipe_files([RECIPES, SAMPLES / "good"]), ids=lambda path: path.stem)
 def test_it_accepts_the_catalogue(path):
-    assert load_recipes(path)
+    assert load_file(path)
     VALIDATOR.validate(yaml.safe_load(path.read_text()))
 
 

@@ -204,7 +204,11 @@ TOTAL = node(ir.Reduce, ACC, op="sum", group=BLOCK, shape=columns(group=32))
         (node(ir.Pointwise, ACC, op="sillu"), {}, 'Did you mean "silu"'),
         (replace(TOTAL, op="max"), {}, 'Did you mean "amax"'),
         (node(ir.Read, input=BIAS, shape=BIAS.shape), {}, "not among the inputs"),
-        (node(ir.Read, input=BIAS, shape=BIAS.shape), {"inputs": [BIAS]}, "no output depends on a value with both axes"),
+        (
+            node(ir.Read, input=BIAS, shape=BIAS.shape),
+            {"inputs": [BIAS]},
+            "no output depends on a value with both axes",
+        ),
         (TOTAL, {"groups": []}, "not among the groups"),
         (replace(HALF, group=BLOCK), {}, "2 or 4 along n"),
         (replace(HALF, member=2), {}, "no member 2"),

@@ -13,7 +13,7 @@ from gemmforge.epilogue.ops import POINTWISE, REDUCTIONS
 from gemmforge.epilogue.rules import broken_rule
 from gemmforge.errors import RecipeError
 from gemmforge.paths import RECIPES
-from gemmforge.recipe.load import find_recipe_files, recipes_from_text
+from gemmforge.recipe.load import find_recipe_files, load_recipes, recipes_from_text
 from gemmforge.recipe.serial import from_json, to_json
 from tests.support.recipe_text import with_epilogue
 
@@ -71,7 +71,7 @@ def check(text):
                     check_node(node, n)
 
 
-SEEDS = [path.read_text() for path in find_recipe_files([RECIPES])]
+SEEDS = [path.read_text() for path in find_recipe_files([RECIPES]) if load_recipes(path)]
 CHARACTERS = "{}[]():,-#&*!|>'\"\\%@$?=./ \t\n\r\x0c\x85\xa0\u2028\ufeffé0"
 PHRASES = "&x |*x |<<: |!!map |!<|---\n|\n  |\n- |\\x|\\n|$t|null|n/|e|any|1e400|-1|acc|pair|block|[]|{}"
 PIECES = st.sampled_from([*CHARACTERS, *PHRASES.split("|")])

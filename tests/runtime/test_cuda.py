@@ -281,3 +281,10 @@ def test_repeated_calls_allocate_the_outputs_that_are_none(fake):
     assert len(fake.named("cuTensorMapEncodeTiled")) == 2 * 3
     with pytest.raises(ValueError, match=r"\(more\) overlaps `c`"):
         function(**given, out=(None, given["c"]))
+
+
+def test_a_call_with_no_product_is_repeated_as_quickly_as_any(fake):
+    function, calls = affine(fake), [arguments(k=0, seed=seed) for seed in range(3)]
+    results = [function(**given) for given in calls]
+    assert all(torch.equal(result, expected(**given)) for result, given in zip(results, calls, strict=True))
+    assert len(fake.named("cuTensorMapEncodeTiled")) == 3

@@ -205,6 +205,24 @@ def sample(a, b, seed, temperature):
     return (F.linear(a, b).div(temperature[:, None]).softmax(-1) / exponential).argmax(-1)
 
 
+def cross_entropy_train(a, b, target, vocabulary):
+    z = F.linear(a, b)
+    lse = z[:, :vocabulary].logsumexp(-1)
+    loss = torch.where(target >= 0, lse - (z * is_target(z, target)).sum(-1), 0)
+    z = z.masked_fill(torch.arange(z.shape[1], device=z.device) >= vocabulary, -math.inf)
+    peak = by_blocks(torch.amax, z, 64).clamp(min=-1e30)
+    return loss, lse, (z - broadcast(peak, 64, z)).exp(), peak
+
+
+def cross_entropy_backward(a, b, scaled, peak, lse, target, d_loss):
+    softmax = scaled * broadcast((peak - lse[:, None]).exp(), 64, scaled)
+    return (softmax - is_target(scaled, target).to(softmax.dtype)) * d_loss[:, None]
+
+
+def is_target(z, target):
+    return torch.arange(z.shape[1], device=z.device) == target[:, None]
+
+
 def cross_entropy(a, b, target):
     """A target past the vocabulary picks no logit."""
     logits = F.linear(a, b)
@@ -308,6 +326,13 @@ HANDWRITTEN = {
     **{f"qkv{norm}_{head}": functools.partial(qkv, head) for norm in ("", "_norm") for head in (64, 128)},
     "swiglu_parts": lambda a, w_gate, w_up, rstd: swiglu(F.linear(a * rstd[:, None], torch.cat((w_gate, w_up)))),
     "residual_norm": residual_norm,
+    "rms_factors": lambda a, b, x, weight, eps: (x * weight, (x.square().mean(-1) + eps).rsqrt()),
+    "linear_residual": lambda a, b, residual: F.linear(a, b) + residual,
+    "cross_entropy_train": cross_entropy_train,
+    "cross_entropy_backward": cross_entropy_backward,
+    "weight_grad_bf16": lambda a, b, grad: grad + a.T @ b,
+    "moe_up_weighted": lambda a, b, router_weight, **rows: HANDWRITTEN["moe_up"](a, b, **rows) * router_weight[:, None],
+    "moe_scatter": lambda a, b, **rows: HANDWRITTEN["moe_down"](a, b, a.new_ones(len(a)), **rows),
     "lora": lambda a, b, a2, b2, bias: F.linear(a, b, bias) + F.linear(a2, b2),
     "greedy": lambda a, b: F.linear(a, b).argmax(-1),
     "sample": sample,

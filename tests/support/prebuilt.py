@@ -15,6 +15,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from gemmforge.autodiff.sources import recipes_for
 from gemmforge.build.builder import build
 from gemmforge.build.device import local_target
 from gemmforge.build.options import Options
@@ -24,12 +25,13 @@ from gemmforge.plan.candidates import fallback_chains
 from gemmforge.targets import DEFAULT_TARGET
 from tests.support.cutedsl_families import build_all
 from tests.support.families import PROXIES, linear_for_mma_sync, proxies
+from tests.support.gradients import GRADIENT_CASES, catalogue_chains
 from tests.support.handwritten import catalogue
 from tests.support.inline import group, inline, tensor, within
 from tests.support.operand_recipes import OPERAND_CATALOGUE, operand_recipes
 from tests.support.parts_recipes import parts_recipes, terms_recipes
 from tests.support.refusals import is_known_refusal
-from tests.support.samples import chains_of_each_kind, compiled_once, random_chain
+from tests.support.samples import chains_of_each_kind, compiled_once, one_chain, random_chain
 from tests.support.total_recipes import total_recipes
 
 OUT = Path(os.environ.get("GEMMFORGE_TEST_OUT", Path(__file__).parents[2] / "out"))
@@ -311,6 +313,33 @@ def _build_recipes(chosen, backends, options):
     return results
 
 
+def gradient_kernels(compound, seed):
+    """One binary of each recipe that it calls."""
+    return _sound(fill(_gradient_chains(compound, seed), Options(OUT / "tests")))
+
+
+def _gradient_chains(compound, seed):
+    backend = TARGET.backends[seed % len(TARGET.backends)]
+    # Plain products take the same plan every time, so that they are built once.
+    return [
+        one_chain(each, 0 if each.name.startswith("product__") else seed, TARGET, backend) for each in compound.recipes
+    ]
+
+
+def _build_gradients(backends, options):
+    chains = [chain for make, seed in GRADIENT_CASES for chain in _gradient_chains(make(seed), seed)]
+    distinct = {(chain.recipe.name, chain.plans): chain for chain in chains}
+    return fill(list(distinct.values()), _aside(options))
+
+
+def chain_kernels(sources, backend):
+    return _sound(_build_recipes(recipes_for(sources), [backend], Options(OUT)))
+
+
+def _build_chains(backends, options):
+    return _build_recipes(recipes_for(each.chain for each in catalogue_chains()), backends, options)
+
+
 def _build_proxies(backends, options):
     if "gluon" not in backends or TARGET.vendor != "nvidia":
         return []
@@ -328,6 +357,8 @@ PARTS = {
     "operands": _build_operands,
     "invariant": _build_invariant,
     "random": _build_random,
+    "chains": _build_chains,
+    "gradients": _build_gradients,
     "proxies": _build_proxies,
     "cutedsl_families": lambda backends, options: build_all(_aside(options)) if "cutedsl" in backends else [],
 }

@@ -27,8 +27,11 @@ _MOST_UNROLLED = 10_000
 
 
 def random_chain(seed, target, backend):
+    return one_chain(_recipe(seed, any_size=backend == "cutedsl" and seed % 11 == 10), seed, target, backend)
+
+
+def one_chain(recipe, seed, target, backend):
     """Two seeds in three take the planner's chains in turn. The third takes any shape that the tuner might."""
-    recipe = _recipe(seed, any_size=backend == "cutedsl" and seed % 11 == 10)
     offered = fallback_chains(recipe, target, backend)
     turn = seed % len(offered)
     choices = itertools.chain(

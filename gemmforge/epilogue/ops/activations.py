@@ -21,6 +21,7 @@ OPS = (
         1,
         "float",
         derivative=("g * (r * (1 - r))",),
+        saturates=True,
         body="return reciprocal(1.0 + exp2(x * -1.4426950408889634))",
         fast_body="return 0.5 * rough_tanh(0.5 * x) + 0.5",
         issue_slots=14,

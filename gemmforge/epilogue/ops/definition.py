@@ -68,6 +68,8 @@ class Op:
     # For each argument: its gradient as an epilogue would spell it, or "" for none. `r` is the result, and `g` the
     # result's gradient. Ties and kinks follow PyTorch.
     derivative: tuple[str, ...] = ()
+    exact_argument: bool = False  # the derivative needs `x` as it was, not rounded to 16 bits
+    saturates: bool = False  # the derivative subtracts `r` from its limit, which magnifies a rounding of `r`
 
     # In a kernel.
     infix: bool = False  # printed as `symbol`, not as a call

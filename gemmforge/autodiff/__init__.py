@@ -1,0 +1,1 @@
+"""Derives backward passes: ordinary recipes, and the calls that join them."""
