@@ -37,7 +37,8 @@ def load(
 
 def reference(path: str | os.PathLike[str], *, name: str | None = None) -> Callable[..., Any]:
     """The recipe in float64, rounded to its declared dtypes. It takes tensors on any device, and has gradients."""
-    from .oracle import chain_reference, reference_function
+    from .oracle import reference_function
+    from .oracle.chain import chain_reference
     from .recipe.chain import Chain
     from .recipe.load import load_one
 

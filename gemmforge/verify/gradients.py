@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..oracle import chain_reference
+from ..oracle.chain import chain_reference
 from ..oracle.gradients import widened
 from ..recipe.chain import Chain
 from ..recipe.model import Size

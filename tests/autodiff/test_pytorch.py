@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from gemmforge.oracle import chain_reference
+from gemmforge.oracle.chain import chain_reference
 from tests.support.gradients import (
     assert_right_gradients,
     catalogue_chain,

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from gemmforge.epilogue.ops import POINTWISE, REDUCTIONS
-from gemmforge.oracle import chain_reference
+from gemmforge.oracle.chain import chain_reference
 from tests.support.gradients import (
     assert_right_gradients,
     catalogue_chains,

@@ -204,11 +204,6 @@ TOTAL = node(ir.Reduce, ACC, op="sum", group=BLOCK, shape=columns(group=32))
         (node(ir.Pointwise, ACC, op="sillu"), {}, 'Did you mean "silu"'),
         (replace(TOTAL, op="max"), {}, 'Did you mean "amax"'),
         (node(ir.Read, input=BIAS, shape=BIAS.shape), {}, "not among the inputs"),
-        (
-            node(ir.Read, input=BIAS, shape=BIAS.shape),
-            {"inputs": [BIAS]},
-            "no output depends on a value with both axes",
-        ),
         (TOTAL, {"groups": []}, "not among the groups"),
         (replace(HALF, group=BLOCK), {}, "2 or 4 along n"),
         (replace(HALF, member=2), {}, "no member 2"),
@@ -227,3 +222,8 @@ def test_a_bad_node_is_refused_at_its_position(out, keys, phrase):
     assert caught.value.position == NODE
     assert caught.value.problem.endswith('(in the recipe "derived")')
     assert phrase in str(caught.value)
+
+
+def test_some_output_needs_both_axes():
+    with pytest.raises(RecipeError, match="no output depends on a value with both axes"):
+        make(node(ir.Read, input=BIAS, shape=BIAS.shape), inputs=[BIAS])

@@ -332,7 +332,7 @@ HANDWRITTEN = {
     "cross_entropy_backward": cross_entropy_backward,
     "weight_grad_bf16": lambda a, b, grad: grad + a.T @ b,
     "moe_up_weighted": lambda a, b, router_weight, **rows: HANDWRITTEN["moe_up"](a, b, **rows) * router_weight[:, None],
-    "moe_scatter": lambda a, b, **rows: HANDWRITTEN["moe_down"](a, b, a.new_ones(len(a)), **rows),
+    "moe_scatter": lambda a, b, **rows: HANDWRITTEN["moe_down"](a=a, b=b, router_weight=a.new_ones(len(a)), **rows),
     "lora": lambda a, b, a2, b2, bias: F.linear(a, b, bias) + F.linear(a2, b2),
     "greedy": lambda a, b: F.linear(a, b).argmax(-1),
     "sample": sample,
