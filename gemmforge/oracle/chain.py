@@ -6,28 +6,43 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..recipe.chain import Chain
+from ..recipe.chain import Chain, Step
 from ..recipe.graph import graph_of
-from ..recipe.model import Recipe
 from ..recipe.signature import signature_of
 from ..runtime.autocast import autocast
 from ..runtime.schedule import Schedule
 from .function import reference_function, tracked_outputs
-from .gradients import StraightThrough, widened
+from .gradients import StraightThrough, WithGradients, widened
 
 
-def chain_reference(chain: Chain) -> Callable[..., Any]:
+def chain_reference(
+    chain: Chain,
+    arithmetic: Callable[[Step], WithGradients] = lambda step: WithGradients(),
+    passed_on: Callable[[str, Tensor], Tensor] = lambda name, result: result,
+) -> Callable[..., Any]:
+    """A check may choose how each step's gradient is computed, and what later steps get for each result."""
     graph = graph_of(chain)
 
     def reference(*args: Any, **kwargs: Any) -> Any:
-        values = autocast(graph.arguments, graph.bind(args, kwargs))
-        tracked = {id(each): widened(each) for each in values if isinstance(each, Tensor) and each.requires_grad}
-        steps = {recipe.name: _Step(recipe, tracked) for recipe in chain.recipes}
-        named = {argument.name: value for argument, value in zip(graph.arguments, values, strict=True)}
-        # Every value is kept, so that no two share an id.
-        Schedule(graph.calls, steps, {*named, *(name for call in graph.calls for name in call.results)}).run(named)
-        results = [named[name] for name in graph.results]
-        results = [StraightThrough.apply(tracked[id(each)], each) if id(each) in tracked else each for each in results]
+        given = autocast(graph.arguments, graph.bind(args, kwargs))
+        values = {argument.name: value for argument, value in zip(graph.arguments, given, strict=True)}
+        wanted = (name for name, each in values.items() if isinstance(each, Tensor) and each.requires_grad)
+        tracked = {name: widened(values[name]) for name in wanted if torch.is_grad_enabled()}  # in autograd's graph
+        for step in chain.steps:
+            call, kept = step.calls[-1], {*values, *(name for call in step.calls for name in call.results)}
+            with torch.no_grad():
+                Schedule(step.calls, {call.function: _Reference(step)}, kept).run(values)
+            values |= {name: passed_on(name, values[name]) for name in step.results}
+            if not tracked.keys().isdisjoint(call.arguments):
+                pairs = zip(step.arguments, call.arguments, strict=True)
+                named = {name: tracked.get(value, values[value]) for name, value in pairs}
+                reals = tracked_outputs(step.recipe, named, [values[name] for name in step.results], arithmetic(step))
+                for name, real in zip(step.results, reals, strict=True):
+                    tracked |= {} if real is None else {name: StraightThrough.apply(real, widened(values[name]))}
+        results = [
+            StraightThrough.apply(tracked[name], values[name]) if name in tracked else values[name]
+            for name in graph.results
+        ]
         return results[0] if len(results) == 1 else tuple(results)
 
     reference.__name__ = reference.__qualname__ = chain.name
@@ -35,19 +50,9 @@ def chain_reference(chain: Chain) -> Callable[..., Any]:
     return reference
 
 
-class _Step:
-    """`tracked` has, by id, each tensor that needs a gradient, as it is in autograd's graph."""
-
-    def __init__(self, recipe: Recipe, tracked: dict[int, Tensor]) -> None:
-        self._recipe, self._tracked, self.signature = recipe, tracked, signature_of(recipe)
+class _Reference:
+    def __init__(self, step: Step) -> None:
+        self._step, self.signature = step, signature_of(step.recipe)
 
     def run(self, values: tuple[Any, ...], out: Any = None) -> Any:
-        named = {argument.name: value for argument, value in zip(self.signature.arguments, values, strict=True)}
-        with torch.no_grad():
-            found = reference_function(self._recipe)(**named)
-        if torch.is_grad_enabled() and any(id(value) in self._tracked for value in values):
-            results = [found] if isinstance(found, Tensor) else found
-            named = {name: self._tracked.get(id(value), value) for name, value in named.items()}
-            for result, real in zip(results, tracked_outputs(self._recipe, named, results), strict=True):
-                self._tracked |= {} if real is None else {id(result): real}
-        return found
+        return reference_function(self._step.recipe)(**dict(zip(self._step.arguments, values, strict=True)))

@@ -31,7 +31,7 @@ def reference_function(recipe: Recipe) -> Callable[..., Any]:
         if torch.is_grad_enabled() and any(needs) and not given:
             specs = zip(signature.arguments, values, needs, strict=True)
             named = {spec.name: widened(value) if need else value for spec, value, need in specs}
-            pairs = zip(results, tracked_outputs(recipe, named, results), strict=True)
+            pairs = zip(results, tracked_outputs(recipe, named, results, WithGradients()), strict=True)
             results = tuple(result if real is None else StraightThrough.apply(real, result) for result, real in pairs)
         return results[0] if len(results) == 1 else results
 
@@ -75,7 +75,9 @@ def _outputs(call: ReferenceCall) -> dict[str, Tensor]:
     return outputs
 
 
-def tracked_outputs(recipe: Recipe, arguments: Arguments, results: Sequence[Tensor]) -> list[Tensor | None]:
+def tracked_outputs(
+    recipe: Recipe, arguments: Arguments, results: Sequence[Tensor], arithmetic: WithGradients
+) -> list[Tensor | None]:
     """The `results` that are floats, in float64 and in autograd's graph. So are the arguments that need it."""
     call = ReferenceCall(recipe, arguments)
     # Every such tensor gets a gradient, even if that is zeros.
@@ -84,8 +86,8 @@ def tracked_outputs(recipe: Recipe, arguments: Arguments, results: Sequence[Tens
     zeros = partial(torch.zeros, dtype=torch.float64, device=call.device)
     computed = {output: zeros(call.output_shape(output)) for output in floats}
     for product in call.products:
-        accumulator = partial(_tracked_accumulator, call, call.b(product))
-        for output, part, value in evaluate_product(call, product, accumulator, WithGradients()):
+        accumulator = partial(_tracked_accumulator, arithmetic, call, call.b(product))
+        for output, part, value in evaluate_product(call, product, accumulator, arithmetic):
             if output in floats:
                 computed[output][call.place(recipe.program.results[output.name].shape, part)] = value.real
     stored = {output: zeros(result.shape) for output, result in zip(recipe.outputs, results, strict=True)}
@@ -98,8 +100,8 @@ def _accumulator(call: ReferenceCall, b: Tensor, part: ProductPart) -> Tensor:
     return (call.a(part) @ b.T).to(KIND_TYPES[call.recipe.acc.kind])
 
 
-def _tracked_accumulator(call: ReferenceCall, b: Tensor, part: ProductPart) -> Tracked:
-    return WithGradients().given(_accumulator(call, b, part))
+def _tracked_accumulator(arithmetic: WithGradients, call: ReferenceCall, b: Tensor, part: ProductPart) -> Tracked:
+    return arithmetic.product(_accumulator(call, b, part))
 
 
 def _store(result: Tensor, stored: Tensor, call: ReferenceCall, output: Output) -> None:

@@ -52,6 +52,9 @@ class Tracked(NamedTuple):
 
 
 class WithGradients(Arithmetic[Tracked]):
+    def product(self, acc: Tensor) -> Tracked:
+        return self.given(acc)
+
     def given(self, x: Tensor) -> Tracked:
         return Tracked(x.detach(), x if x.requires_grad else None)
 

@@ -19,7 +19,7 @@ class ChainFunction:
     """`kernels` holds the functions that the graph names."""
 
     def __init__(self, graph: Graph, kernels: Mapping[str, Kernel]) -> None:
-        self.graph, self._kernels = graph, kernels
+        self.graph, self.kernels = graph, kernels
         self.__name__, self.__doc__ = graph.name, graph.docstring
         self.operator: Callable[..., Any] | None = None  # set by `ops.register`
         self._names = [argument.name for argument in graph.arguments]

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from .device import Relaunch
+from .driver import address_of
 from .overlap import Footprint, Overlaps, addresses_of
 from .views import ZEROS, CallViews, Region
 
@@ -73,7 +74,7 @@ def make_repeat(
         for view in region.views:
             at = zeros if call_views.owners[view.name] == ZEROS else call_views.owners[view.name]
             alignments[at] = max(alignments[at], region.align)
-            parts[at].append((relaunch.mover(view.name), call_views.views[view.name].data_ptr() - addresses[at]))
+            parts[at].append((relaunch.mover(view.name), address_of(call_views.views[view.name]) - addresses[at]))
     signature = call_views.signature
     inputs = sum(not argument.is_number for argument in signature.arguments)
     outputs = range(inputs, inputs + len(signature.outputs))

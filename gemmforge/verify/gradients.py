@@ -1,4 +1,4 @@
-"""Checks a chain's results and gradients, element by element, against float64 autograd of its reference.
+"""Checks a function's gradients, element by element, against float64 autograd of its reference.
 
 A gradient is a sum of terms that are each rounded to 16 bits a few times. So an element may be off by a share of its
 own size, and of the typical size of such a sum, which the reference shows under other incoming gradients.
@@ -15,11 +15,15 @@ from ..oracle.chain import chain_reference
 from ..oracle.gradients import widened
 from ..recipe.chain import Chain
 from ..recipe.model import Size
+from ..runtime.chain import ChainFunction
 from ..runtime.graph import is_literal
+from ..runtime.schedule import Schedule
 from .data import Layer, make_arguments
+from .kinks import Disturbed
 
 RELATIVE, OF_TYPICAL = 2**-6, 2**-5
-_DRAWS = 3  # of further signs
+_DRAWS = 3  # of further incoming gradients
+_DISTURBANCES = (1000, 2000)  # seeds
 
 
 def chain_arguments(
@@ -42,44 +46,77 @@ def chain_arguments(
 
 
 def gradient_faults(
-    function: Callable[..., Any], chain: Chain, arguments: Mapping[str, Any], seed: int = 0, used: Sequence[int] = ()
+    function: Callable[..., Any],
+    chain: Chain,
+    arguments: Mapping[str, Any],
+    used: Sequence[int] = (),
+    exact: bool = False,
 ) -> list[str]:
-    """Of each argument that requires a gradient, from random gradients of the results that are `used`, or of all."""
+    """Of each argument that requires a gradient, from random gradients of the results that are `used`, or of all.
+
+    An `exact` function computes in float64 too, so it must take the reference's side of every kink.
+    """
     leaves = {name: each for name, each in arguments.items() if isinstance(each, Tensor) and each.requires_grad}
-    ours, exact = (_listed(each(**arguments)) for each in (function, chain_reference(chain)))
-    places = [at for at in used or range(len(exact)) if exact[at].requires_grad]
-    generator = torch.Generator(exact[0].device).manual_seed(seed)
+    follow = _Following(function, arguments)
+    results = _listed(chain_reference(chain, passed_on=follow)(**arguments))
+    places = [at for at in used or range(len(results)) if results[at].requires_grad]
+    generator = torch.Generator(results[0].device).manual_seed(0)
 
     def draw() -> list[Tensor]:
-        normal = (torch.randn(exact[at].shape, generator=generator, device=exact[at].device) for at in places)
-        return [each.to(exact[at].dtype) for each, at in zip(normal, places, strict=True)]
+        normal = (torch.randn(results[at].shape, generator=generator, device=results[at].device) for at in places)
+        return [each.to(results[at].dtype) for each, at in zip(normal, places, strict=True)]
 
-    def gradients(results: Sequence[Tensor], incoming: list[Tensor], retain: bool) -> list[Tensor]:
-        chosen = [results[at] for at in places]
+    def gradients(results: Tensor | Sequence[Tensor], incoming: list[Tensor], retain: bool = False) -> list[Tensor]:
+        chosen = [_listed(results)[at] for at in places]
         found = torch.autograd.grad(chosen, list(leaves.values()), incoming, retain_graph=retain, allow_unused=True)
         return [torch.zeros_like(x) if each is None else each for each, x in zip(found, leaves.values(), strict=True)]
 
+    def disturbed(seed: int, sign: int) -> list[Tensor]:
+        reference = chain_reference(chain, lambda step: Disturbed(seed, sign, step.recipe.fast_math), follow)
+        return gradients(reference(**arguments), incoming)
+
     incoming = draw()
-    found, wanted = gradients(ours, incoming, False), gradients(exact, incoming, True)
-    squares = [widened(each).square() for each in wanted]
-    for _ in range(_DRAWS):
-        squares = [
-            old + widened(new).square() for old, new in zip(squares, gradients(exact, draw(), True), strict=True)
-        ]
-    faults = []
-    for name, have, want, square in zip(leaves, found, wanted, squares, strict=True):
-        mean = (square / (_DRAWS + 1)).nan_to_num(0.0, 0.0)
-        faults.append(fault_of(f"the gradient of {name}", have, want, mean.maximum(mean.mean()).sqrt()))
+    found, wanted = gradients(function(**arguments), incoming), gradients(results, incoming, retain=True)
+    others = [gradients(results, draw(), retain=True) for _ in range(_DRAWS)]
+    near = [disturbed(seed, sign) for seed in (() if exact else _DISTURBANCES) for sign in (1, -1)]
+    faults = list(follow.faults.values())
+    for at, (name, have, want) in enumerate(zip(leaves, found, wanted, strict=True)):
+        squares = torch.stack([widened(each[at]).square() for each in (wanted, *others)]).mean(0).nan_to_num(0.0, 0.0)
+        kinks = sum((widened(each[at]) - widened(want)).abs() for each in near)
+        faults.append(fault_of(f"the gradient of {name}", have, want, squares.maximum(squares.mean()).sqrt(), kinks))
     return list(filter(None, faults))
 
 
-def fault_of(label: str, have: Tensor, want: Tensor, typical: Tensor) -> str:
+class _Following:
+    """Gives the reference what the function's own steps pass on, since either may round an element the other way."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
+        self._values, self.faults = dict(arguments), dict[str, str]()
+        if isinstance(function, ChainFunction) and function.graph.backward:
+            calls = function.graph.backward.forward
+            with torch.no_grad():
+                Schedule(calls, function.kernels, {name for call in calls for name in call.results}).run(self._values)
+
+    def __call__(self, name: str, exact: Tensor) -> Tensor:
+        if name not in self._values or not exact.is_floating_point():
+            return exact
+        want = widened(exact)
+        have = torch.where(want == 0, want, widened(self._values[name]))  # a kernel leaves some rows unwritten
+        slack = max(RELATIVE, 2 * torch.finfo(exact.dtype).eps) * (want.abs() + want.square().nanmean().sqrt())
+        if (wrong := int((want.isfinite() & ~((have - want).abs() <= slack)).sum())) > 1 + exact.numel() // 1000:
+            self.faults[name] = f"{name.partition('#')[0]} has {wrong} wrong elements, more than steps in it explain"
+        return have.to(exact.dtype)
+
+
+def fault_of(label: str, have: Tensor, want: Tensor, typical: Tensor, further: Tensor | float = 0) -> str:
     """Where `want` is not finite, as beyond the range of its dtype, anything passes."""
     if (have.shape, have.dtype) != (want.shape, want.dtype):
         return f"{label} is {have.dtype} {list(have.shape)}, not {want.dtype} {list(want.shape)}"
     form = torch.finfo(want.dtype)
     have, want = widened(have), widened(want)
-    allowed = max(RELATIVE, 2 * form.eps) * want.abs() + OF_TYPICAL * typical + form.smallest_normal * form.eps
+    allowed = (
+        max(RELATIVE, 2 * form.eps) * want.abs() + OF_TYPICAL * typical + form.smallest_normal * form.eps + further
+    )
     wrong = (want.isfinite() & ~((have - want).abs() <= allowed)).nonzero()
     if not len(wrong):
         return ""

@@ -38,7 +38,7 @@ def test_random_chains(seed):
     ("make", "seed"), [*((random_differentiable, seed) for seed in (0, 1, 3, 5)), (random_chain, 0)]
 )
 def test_in_the_simulator(make, seed):
-    assert_right_gradients(in_simulator(make(seed)), make(seed), draw(make(seed)))
+    assert_right_gradients(in_simulator(make(seed)), make(seed), draw(make(seed)), exact=False)
 
 
 @pytest.mark.parametrize("compound", catalogue_chains(), ids=lambda each: each.name)
@@ -63,7 +63,7 @@ def test_every_operation_on_floats_has_a_rule_or_is_flat():
 def test_a_planted_wrong_rule_is_caught(op, wrong, monkeypatch):
     def check():
         compound = differentiable("out = silu(acc) * c + gelu_tanh(c)", inputs={"c": tensor("f32", "m", "n")})
-        assert_right_gradients(on_oracles(compound), compound, draw(compound))
+        assert_right_gradients(on_oracles(compound), compound, draw(compound), exact=False)
 
     check()
     monkeypatch.setitem(POINTWISE, op, replace(POINTWISE[op], derivative=wrong))
@@ -146,3 +146,17 @@ def test_totals_of_totals_and_of_several_weights():
     )
     for layer in ("random", "integers"):  # integers tie, even between the weights
         assert_right_gradients(on_oracles(compound), compound, draw(compound, layer=layer))
+
+
+def test_the_other_side_of_a_kink_passes_and_a_wrong_side_does_not():
+    def check(threshold, exact):
+        inputs = {"c": tensor("f32", "m", "n")}
+        compound, ours = (differentiable(f"out = acc * (c * 3 > {t})", inputs=inputs) for t in (1, threshold))
+        arguments = draw(compound)
+        arguments["c"].data[3, :2] = torch.tensor([0.33333337, 0.335])
+        assert_right_gradients(on_oracles(ours), compound, arguments, exact=exact)
+
+    check(1.0000002, exact=False)
+    for threshold, exact in ((1.0000002, True), (1.01, False)):
+        with pytest.raises(AssertionError, match="wrong elements"):
+            check(threshold, exact)

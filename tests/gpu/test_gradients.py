@@ -24,7 +24,7 @@ def test_random(make, seed):
     function = linked(compound, [function_of([built]) for built in gradient_kernels(compound, seed)])
     for m, n, k in ((37, 40, 24), (300, 520, 136)):
         poison_free_memory()
-        assert_right_gradients(function, compound, draw(compound, "cuda", m, n, k))
+        assert_right_gradients(function, compound, draw(compound, "cuda", m, n, k), exact=False)
 
 
 @pytest.mark.parametrize("backend", TARGET.backends)

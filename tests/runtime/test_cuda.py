@@ -288,3 +288,4 @@ def test_a_call_with_no_product_is_repeated_as_quickly_as_any(fake):
     results = [function(**given) for given in calls]
     assert all(torch.equal(result, expected(**given)) for result, given in zip(results, calls, strict=True))
     assert len(fake.named("cuTensorMapEncodeTiled")) == 3
+    assert all(launch["values"]["a"].address > 1 << 32 for launch in fake.launches)

@@ -148,8 +148,9 @@ def draw(compound, device="cpu", m=37, n=40, k=24, layer="random", sizes=None):
     return trainable(compound, {name: x.to(device) if torch.is_tensor(x) else x for name, x in made.items()})
 
 
-def assert_right_gradients(function, compound, arguments, **keys):
+def assert_right_gradients(function, compound, arguments, exact=True, **keys):
+    """Oracles are `exact`; real kernels are not."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SlowPathWarning)
-        faults = gradient_faults(function, compound.chain, arguments, **keys)
+        faults = gradient_faults(function, compound.chain, arguments, exact=exact, **keys)
     assert not faults, "\n".join(faults)
