@@ -20,6 +20,7 @@ from gemmforge.autodiff.sources import Source
 from gemmforge.bench.machine import Machine
 from gemmforge.bench.measure import Refused
 from gemmforge.bench.results import BARE, OURS, Row
+from gemmforge.bench.timing import Clock
 from gemmforge.bench.training import Forward, Maker, PassesTask
 from gemmforge.package.training import FOLDER, read_pairing
 from gemmforge.paths import RECIPES
@@ -70,6 +71,10 @@ class TrainingTask(PassesTask):
             "prenorm_mlp": {"gate": (n // 2, k), "up": (n // 2, k), "down": (k, n // 2)},
             "linear_cross_entropy": {"weight": (n, k)},
         }[self.function]
+
+    def clock(self, machine: Machine) -> Clock:
+        """Liger waits for the GPU, so no graph can hold it."""
+        return machine.host_clock if self.function == "linear_cross_entropy" else machine.clock
 
     def row(self) -> Row:
         flops = sum(6 * self.size.m * n * k for n, k in self._weights.values())

@@ -23,7 +23,7 @@ from .machine import Machine
 from .measure import BenchTask, Contender, Refused, fill, verified
 from .problem import Problem, flops_of
 from .results import BARE, OURS, Row
-from .timing import Method, race, rotation
+from .timing import Clock, Method, race, rotation
 
 Arguments = Mapping[str, Any]
 Forward = Callable[[Arguments], Any]
@@ -46,6 +46,9 @@ class PassesTask(BenchTask):
 
     def makers(self, machine: Machine) -> dict[str, Maker]:
         raise NotImplementedError
+
+    def clock(self, machine: Machine) -> Clock:
+        return machine.clock
 
     def functions(self, machine: Machine) -> dict[str, Function]:
         names = dict.fromkeys(built.recipe.name for built in self.kernels)
@@ -74,7 +77,9 @@ class PassesTask(BenchTask):
 
         yield Step("timing", 60 + 10 * method.seconds)
         calls = {name: each.call for name, each in contenders.items()}
-        row = fill(row, race(calls, [(each,) for each in sets], method, twice=BARE, clock=machine.clock), contenders)
+        row = fill(
+            row, race(calls, [(each,) for each in sets], method, twice=BARE, clock=self.clock(machine)), contenders
+        )
         for name, figure in row.figures.items():
             figure.peak_bytes = peaks[name]
         yield row

@@ -11,7 +11,7 @@ from ..epilogue.ops import POINTWISE
 from ..oracle.gradients import Tracked, WithGradients
 
 _OF_PRODUCT, _OF_OPERATION, _OF_FAST_MATH = 2**-18, 2**-21, 2**-10
-_EQUAL = 2**-16  # noise parts equal values, but never makes two equal, as rounding may
+_EQUAL = 2**-14  # noise parts equal values, but never makes two equal, as rounding may
 _ROUNDED = ("add", "sub", "mul")  # and every operation that only floats have
 
 
@@ -47,4 +47,5 @@ class Disturbed(WithGradients):
     def _noise(self, like: Tensor) -> Tensor:
         self._seed += 1
         generator = torch.Generator(like.device).manual_seed(self._seed)
-        return self._sign * torch.randn(like.shape, generator=generator, device=like.device, dtype=torch.float64)
+        uniform = 2 * torch.rand(like.shape, generator=generator, device=like.device, dtype=torch.float64) - 1
+        return self._sign * (uniform + uniform.sign())  # never near 0, which would miss a kink

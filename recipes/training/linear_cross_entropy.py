@@ -1,7 +1,7 @@
 """A language model's head and loss, a chunk of rows at a time, so that the logits never exist whole.
 
 It is paired by hand. A chain would keep all logits, or multiply four times. Here a sum or mean makes its gradients in
-the forward pass, while each chunk's logits are at hand, which takes three products.
+the forward pass, while each chunk's logits are at hand, which takes three products and no pass over the logits.
 """
 
 from typing import Any
@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from .. import (
     cross_entropy,
-    cross_entropy_backward,
+    cross_entropy_again,
     cross_entropy_train,
     matmul_nn_bf16,
     matmul_tn_bf16,
@@ -22,6 +22,7 @@ from .. import (
 
 _CHUNK_LOGITS = 2**29  # 1 GiB
 _LEAST_ROWS = 2048  # with fewer, adding to the weight's gradient would take longer than the product
+_MOST_TOTAL = 2.0**72  # leaves room in the range of float32 for products with it, and with its inverse
 _ALIGN = 8  # columns in 16 bytes
 
 
@@ -106,19 +107,40 @@ def _losses_and_gradients(
     losses, d_x, d_weight = [], [], None
     for chunk in range(chunks):
         own = slice(chunk * step, (chunk + 1) * step) if chunk + 1 < chunks else slice(chunk * step, None)
-        rows, targets = x[own], labels[own]
-        loss, lse, d_logits, peak = cross_entropy_train(rows, weight, targets, vocabulary)
-        no_product = rows.new_empty(rows.shape[0], 0), weight.new_empty(weight.shape[0], 0)
-        cross_entropy_backward(*no_product, d_logits, peak, lse, targets, d_losses[own], out=d_logits)
+        loss, d_logits, total = _softmax_less_target(x[own], weight, labels[own], vocabulary)
         losses.append(loss)
+        # Each row's factor goes into the other operand, or the result, which are far smaller than the logits.
+        factor = (d_losses[own] / total).unsqueeze(1)
         if for_x:
-            d_x.append(matmul_nn_bf16(d_logits, weight))
+            d_x.append(_scaled(matmul_nn_bf16(d_logits, weight), factor))
         if for_weight and d_weight is None:
-            d_weight = matmul_tn_bf16(d_logits, rows)
+            d_weight = matmul_tn_bf16(d_logits, _scaled(x[own], factor))
         elif for_weight:
-            weight_grad_bf16(d_logits, rows, d_weight, out=d_weight)
+            weight_grad_bf16(d_logits, _scaled(x[own], factor), d_weight, out=d_weight)
         del d_logits
     return torch.cat(losses), torch.cat(d_x) if for_x else None, None if d_weight is None else d_weight[:vocabulary]
+
+
+def _softmax_less_target(x: Tensor, weight: Tensor, labels: Tensor, vocabulary: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The losses, and the logits' gradient as a numerator and each row's denominator."""
+    # The largest logit is not known in time. The target's is, and is no larger, so no exponential that matters is lost.
+    places = labels.clamp(0, vocabulary - 1)
+    picked = (x.float() * weight[places]).sum(1)
+    scaled, total = cross_entropy_train(x, weight, picked, vocabulary)
+    # Rows that overflow are multiplied twice more: for their largest logit, and with that as their shift.
+    # There is seldom one, and the host need not know.
+    fits = total < _MOST_TOTAL
+    rows, count = fits.argsort(stable=True), (~fits).sum(0, keepdim=True, dtype=torch.int32)
+    shift = picked.clone()
+    for _ in range(2):
+        routing = {"offsets": count, "gather": rows, "scatter": rows}
+        cross_entropy_again(x, weight.unsqueeze(0), shift[rows], vocabulary, **routing, out=(scaled, total, shift))
+    scaled.scatter_(1, places.unsqueeze(1), ((picked - shift).exp() - total).to(scaled.dtype).unsqueeze(1))
+    return torch.where(labels < 0, 0.0, total.log() + (shift - picked)).clamp_min(0), scaled, total
+
+
+def _scaled(x: Tensor, factor: Tensor) -> Tensor:
+    return (x * factor).to(x.dtype) if torch.compiler.is_compiling() else torch.mul(x, factor, out=torch.empty_like(x))
 
 
 def _on_shards(x: Any, weight: Any, target: Any, ignore_index: int, reduction: str) -> Tensor:

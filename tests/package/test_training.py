@@ -9,7 +9,15 @@ from gemmforge.package.training import chains_for_pairings, notes_on_pairings
 from gemmforge.package.wheel import write_wheel
 from gemmforge.paths import RECIPES
 from gemmforge.recipe.load import load_file
-from tests.support.training import PAIRINGS, PLAIN, assert_cross_entropy, assert_expert_mlp, assert_gradients, draw
+from tests.support.training import (
+    PAIRINGS,
+    PLAIN,
+    assert_cross_entropy,
+    assert_expert_mlp,
+    assert_gradients,
+    assert_same_gradients,
+    draw,
+)
 
 pytestmark = pytest.mark.filterwarnings("error:.*slower path")
 
@@ -86,13 +94,20 @@ def test_cross_entropy(loss, reduction):
 
 
 def test_cross_entropy_at_its_edges(loss):
+    torch.manual_seed(0)
     x, weight = (torch.randn(rows, 16).bfloat16().requires_grad_() for rows in (4, 24))
     ignored = loss(x, weight, torch.full((4,), -100))
     assert ignored.isnan() and not any(each.any() for each in torch.autograd.grad(ignored, (x, weight)))
     assert loss(x, weight, torch.tensor([0, 24, -1, -100]), reduction="none").isnan().tolist() == [0, 1, 1, 0]
     target = torch.arange(4, dtype=torch.int32)
-    far = torch.nn.functional.cross_entropy((1000 * x).double() @ weight.double().T, target.long())
-    torch.testing.assert_close(loss(1000 * x, weight, target).double(), far, rtol=1e-5, atol=0)
+    # Two rows' exponentials would overflow.
+    far = (x.detach() * torch.tensor([[1], [30], [0.1], [1e4]])).bfloat16().requires_grad_()
+    assert_same_gradients(
+        lambda x, weight: loss(x, weight, target),
+        lambda x, weight: torch.nn.functional.cross_entropy(x @ weight.T, target.long()),
+        [far, weight],
+        result_dtype=torch.float32,
+    )
     with torch.autocast("cpu", torch.bfloat16):
         assert loss(x.float(), weight.float(), target) == loss(x, weight, target)
     with pytest.raises(ValueError, match="an integer for each row"):

@@ -205,22 +205,16 @@ def sample(a, b, seed, temperature):
     return (F.linear(a, b).div(temperature[:, None]).softmax(-1) / exponential).argmax(-1)
 
 
-def cross_entropy_train(a, b, target, vocabulary):
-    z = F.linear(a, b)
-    lse = z[:, :vocabulary].logsumexp(-1)
-    loss = torch.where(target >= 0, lse - (z * is_target(z, target)).sum(-1), 0)
-    z = z.masked_fill(torch.arange(z.shape[1], device=z.device) >= vocabulary, -math.inf)
-    peak = by_blocks(torch.amax, z, 64).clamp(min=-1e30)
-    return loss, lse, (z - broadcast(peak, 64, z)).exp(), peak
+def cross_entropy_train(a, b, shift, vocabulary):
+    scaled = (F.linear(a, b) - shift[:, None]).exp() * (torch.arange(len(b), device=a.device) < vocabulary)
+    return scaled, scaled.sum(-1)
 
 
-def cross_entropy_backward(a, b, scaled, peak, lse, target, d_loss):
-    softmax = scaled * broadcast((peak - lse[:, None]).exp(), 64, scaled)
-    return (softmax - is_target(scaled, target).to(softmax.dtype)) * d_loss[:, None]
-
-
-def is_target(z, target):
-    return torch.arange(z.shape[1], device=z.device) == target[:, None]
+def cross_entropy_again(a, b, shift, vocabulary, offsets, gather, scatter):
+    z = by_expert(a[gather.long()], b, offsets)
+    z[:, vocabulary:] = -math.inf
+    scaled = (z - shift[:, None]).exp()
+    return tuple(torch.empty_like(x).index_copy(0, scatter.long(), x) for x in (scaled, scaled.sum(-1), z.amax(-1)))
 
 
 def cross_entropy(a, b, target):
@@ -329,7 +323,7 @@ HANDWRITTEN = {
     "rms_factors": lambda a, b, x, weight, eps: (x * weight, (x.square().mean(-1) + eps).rsqrt()),
     "linear_residual": lambda a, b, residual: F.linear(a, b) + residual,
     "cross_entropy_train": cross_entropy_train,
-    "cross_entropy_backward": cross_entropy_backward,
+    "cross_entropy_again": cross_entropy_again,
     "weight_grad_bf16": lambda a, b, grad: grad + a.T @ b,
     "moe_up_weighted": lambda a, b, router_weight, **rows: HANDWRITTEN["moe_up"](a, b, **rows) * router_weight[:, None],
     "moe_scatter": lambda a, b, **rows: HANDWRITTEN["moe_down"](a=a, b=b, router_weight=a.new_ones(len(a)), **rows),

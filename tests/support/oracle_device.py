@@ -19,7 +19,7 @@ def whole_views(recipe):
 
     def align(spec):
         last = spec.dims[-1] if spec.dims else None
-        is_narrow = last and (last.over > 8 or (len(spec.dims) == 1 and last.axis in ("m", "e")))
+        is_narrow = last and (last.over > 8 or (len(spec.dims) == 1 and last.axis in ("m", "scattered", "e")))
         return spec.dtype.itemsize if is_narrow else 16
 
     views = [View(spec.name, spec.name, False, align(spec)) for spec in signature.arguments if not spec.is_number]

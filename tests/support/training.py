@@ -115,6 +115,7 @@ def assert_expert_mlp(function, device, tokens=(3, 21)):
 def assert_cross_entropy(function, device, rows, vocabulary, reduction, frozen=False):
     torch.manual_seed(0)
     floats = (torch.randn(*rows, K) * 2, torch.randn(vocabulary, K) / K**0.5)
+    floats[0].view(-1, K)[5::97] *= 32  # rows whose exponentials would overflow
     x, weight = (each.to(device, torch.bfloat16).requires_grad_() for each in floats)
     target = torch.randint(vocabulary, rows).masked_fill(torch.rand(rows) < 0.2, 3).to(device)
 

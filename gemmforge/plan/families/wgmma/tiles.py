@@ -54,6 +54,9 @@ class TileShapes:
                 # Pre-tiled rows are slow to copy, and this tile copies the fewest of `b`.
                 offered[0].insert(0, self._multicast(self._cooperative(256, 128)))
             offered = [[self._one_swizzle_deep(shape) for shape in shapes] for shapes in offered]
+        if self.mma.kind == "direct" and not self.recipe.b_k_major:
+            # A tile that is no whole number of 128-byte lines wide is then slow at long K.
+            offered = [[shape for shape in shapes if shape.tile_n % 64 == 0] for shapes in offered]
         if problem_of(self.recipe).ragged_k:  # M is a side of the weights there, and never a few tokens
             offered = [[shape for shape in shapes if shape.tile_m > 32] for shapes in offered]
         return [[suited_to_problem(self.recipe, shape) for shape in shapes] for shapes in offered]
