@@ -17,7 +17,7 @@ from torch import Tensor
 
 from gemmforge.autodiff.derive import compound_of
 from gemmforge.autodiff.sources import Source
-from gemmforge.bench.machine import Machine
+from gemmforge.bench.machine import HostClock, Machine
 from gemmforge.bench.measure import Refused
 from gemmforge.bench.results import BARE, OURS, Row
 from gemmforge.bench.timing import Clock
@@ -74,7 +74,7 @@ class TrainingTask(PassesTask):
 
     def clock(self, machine: Machine) -> Clock:
         """Liger waits for the GPU, so no graph can hold it."""
-        return machine.host_clock if self.function == "linear_cross_entropy" else machine.clock
+        return _WallClock(machine.synchronize) if self.function == "linear_cross_entropy" else machine.clock
 
     def row(self) -> Row:
         flops = sum(6 * self.size.m * n * k for n, k in self._weights.values())
@@ -126,6 +126,15 @@ class TrainingTask(PassesTask):
         )
 
 
+class _WallClock(HostClock):
+    def capture(self, work: Callable[[], None]) -> Any:
+        def until_done() -> None:
+            work()
+            self._synchronize()
+
+        return super().capture(until_done)
+
+
 def _training_function(name: str, functions: Mapping[str, Any]) -> Callable[..., Tensor]:
     """Imports the file as a wheel of these functions would."""
     for module in [module for module in sys.modules if module.startswith("suite_wheel")]:
@@ -145,7 +154,10 @@ def _check(function: Callable[..., Tensor], stock: Callable[..., Tensor], argume
     for label, have, want in zip(
         ["the result", *(f"the gradient of {name}" for name in trained)], found, wanted, strict=True
     ):
-        if fault := fault_of(label, have.detach(), want.detach().to(have.dtype), want.detach().square().mean().sqrt()):
+        # A weight's row that a target names has far larger terms than the others.
+        squares = want.detach().square()
+        typical = squares.mean(-1, keepdim=True).maximum(squares.mean()).sqrt()
+        if fault := fault_of(label, have.detach(), want.detach().to(have.dtype), typical):
             raise Refused(f"wrong results: {fault}")
 
 

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 # Raise this whenever a record's fields, or the way its facts are read, change.
 _FORMAT = 2
+_DOUBLING_SPILL = 2000  # bytes a thread. On an H100, spills of 40 to 1900 added about that share to a kernel's time
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,12 @@ def source_key(source: "Source", plan: Plan) -> str:
     return digest(_FORMAT, toolchain.driver_digest(), *made_from)
 
 
+def _with_spills(cost: Cost, spilled_bytes: int) -> Cost:
+    """Only the compiler knows of them."""
+    by_tile = tuple(_with_spills(each, spilled_bytes) for each in cost.by_tile)
+    return dataclasses.replace(cost, step=cost.step * (1 + spilled_bytes / _DOUBLING_SPILL), by_tile=by_tile)
+
+
 class Store:
     def __init__(self, out: Path) -> None:
         self.out = out.absolute()
@@ -187,7 +194,7 @@ class Store:
             "serialized_mma": record.facts.serialized_mma,
         }
         results = Results(self.out / "results" / record.sha256, digest(fingerprint, record.launch_digest))
-        launch = dataclasses.replace(record.launch, cost=cost)
+        launch = dataclasses.replace(record.launch, cost=_with_spills(cost, record.facts.spilled_bytes))
         driver = max(plan.target.oldest_driver, 1000 * record.facts.cuda_major) if plan.target.vendor == "nvidia" else 0
         files = (record.source, record.binary, record.sha256)
         return Built(recipe, plan, launch, *files, cached, resources, results, driver)

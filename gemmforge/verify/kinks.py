@@ -11,7 +11,6 @@ from ..epilogue.ops import POINTWISE
 from ..oracle.gradients import Tracked, WithGradients
 
 _OF_PRODUCT, _OF_OPERATION, _OF_FAST_MATH = 2**-18, 2**-21, 2**-10
-_EQUAL = 2**-14  # noise parts equal values, but never makes two equal, as rounding may
 _ROUNDED = ("add", "sub", "mul")  # and every operation that only floats have
 
 
@@ -27,9 +26,6 @@ class Disturbed(WithGradients):
 
     def pointwise(self, op: str, *values: Tracked) -> Tracked:
         result, definition = super().pointwise(op, *values), POINTWISE[op]
-        if op in ("eq", "ne") and self._sign > 0 and values[0].value.is_floating_point():
-            close = torch.isclose(values[0].value, values[1].value, rtol=_EQUAL, atol=0)
-            return Tracked(close == (op == "eq"), None)
         if not result.value.is_floating_point() or not (op in _ROUNDED or definition.rule == "float"):
             return result
         is_rough = definition.accuracy_for(self._fast_math) != definition.accuracy

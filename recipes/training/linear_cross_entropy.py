@@ -17,6 +17,7 @@ from .. import (
     cross_entropy_train,
     matmul_nn_bf16,
     matmul_tn_bf16,
+    scale_rows,
     weight_grad_bf16,
 )
 
@@ -73,7 +74,7 @@ class _Total(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_total: Tensor) -> tuple[Tensor | None, ...]:
-        scaled = [None if each is None else (each * d_total).to(each.dtype) for each in ctx.saved_tensors]
+        scaled = [None if each is None else _scaled(each, d_total.repeat(each.shape[0])) for each in ctx.saved_tensors]
         return (*scaled, None, None, None, None)
 
 
@@ -110,7 +111,7 @@ def _losses_and_gradients(
         loss, d_logits, total = _softmax_less_target(x[own], weight, labels[own], vocabulary)
         losses.append(loss)
         # Each row's factor goes into the other operand, or the result, which are far smaller than the logits.
-        factor = (d_losses[own] / total).unsqueeze(1)
+        factor = d_losses[own] / total
         if for_x:
             d_x.append(_scaled(matmul_nn_bf16(d_logits, weight), factor))
         if for_weight and d_weight is None:
@@ -140,7 +141,8 @@ def _softmax_less_target(x: Tensor, weight: Tensor, labels: Tensor, vocabulary: 
 
 
 def _scaled(x: Tensor, factor: Tensor) -> Tensor:
-    return (x * factor).to(x.dtype) if torch.compiler.is_compiling() else torch.mul(x, factor, out=torch.empty_like(x))
+    """PyTorch takes twice as long where the dtypes differ."""
+    return scale_rows(x.new_empty(x.shape[0], 0), x.new_empty(x.shape[1], 0), x, factor)
 
 
 def _on_shards(x: Any, weight: Any, target: Any, ignore_index: int, reduction: str) -> Tensor:

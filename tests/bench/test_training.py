@@ -28,7 +28,7 @@ from tests.support.oracle_device import OracleDevice, made_up
 
 class OnOracles:
     gpu, l2_bytes, device = "An oracle", 16, torch.device("cpu")
-    clock = host_clock = HostClock(lambda: None)
+    clock = HostClock(lambda: None)
 
     def synchronize(self):
         pass

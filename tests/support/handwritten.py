@@ -321,6 +321,7 @@ HANDWRITTEN = {
     "swiglu_parts": lambda a, w_gate, w_up, rstd: swiglu(F.linear(a * rstd[:, None], torch.cat((w_gate, w_up)))),
     "residual_norm": residual_norm,
     "rms_factors": lambda a, b, x, weight, eps: (x * weight, (x.square().mean(-1) + eps).rsqrt()),
+    "scale_rows": lambda a, b, x, factor: x * factor[:, None],
     "linear_residual": lambda a, b, residual: F.linear(a, b) + residual,
     "cross_entropy_train": cross_entropy_train,
     "cross_entropy_again": cross_entropy_again,
