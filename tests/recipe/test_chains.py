@@ -1,4 +1,7 @@
+import contextlib
 import inspect
+import random
+import re
 import shutil
 
 import pytest
@@ -128,3 +131,17 @@ def test_a_bad_chain_is_refused_at_its_place(write, changes, line, phrase):
     with pytest.raises(RecipeError, match=phrase) as caught:
         load_one(write(**changes))
     assert line in (None, caught.value.position.line)
+
+
+def test_an_edited_chain_loads_or_gives_a_recipe_error(write):
+    path, choose, loaded = write(), random.Random(0), 0
+    words = re.findall(r"\w+|.", (RECIPES / "prenorm_mlp.yaml").read_text().split("\n", 2)[2], re.DOTALL)
+    shutil.copy(RECIPES / "linear_residual.yaml", path.parent)
+    pieces = [*words, "-", "1e999", "inf", "True", "[]", "*", "'x'", "_", "é", "\t", "0"]
+    for _ in range(400):
+        edited, at = list(words), choose.randrange(len(words))
+        edited[at : at + choose.randint(0, 2)] = choose.choices(pieces, k=choose.randint(0, 2))
+        path.write_text("".join(edited), encoding="utf-8")
+        with contextlib.suppress(RecipeError):
+            loaded += bool(load_one(path))
+    assert 10 < loaded < 390
