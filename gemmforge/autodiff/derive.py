@@ -17,7 +17,6 @@ from .tape import Stored, Tape
 class Compound:
     """A function of a wheel, with each recipe that it may call."""
 
-    source: Recipe | Chain
     chain: Chain
     graph: Graph
     derived: tuple[Recipe, ...]
@@ -36,10 +35,10 @@ def compound_of(source: Recipe | Chain) -> Compound:
     chain = source if isinstance(source, Chain) else chain_of(source)
     graph = graph_of(chain)
     if not chain.backward:
-        return Compound(source, chain, graph, ())
+        return Compound(chain, graph, ())
     tape = Tape()
     graph = replace(graph, backward=_derive(chain, graph, tape))
-    return Compound(source, chain, graph, tuple(each for each in merged(tape.recipes) if each.name in graph.kernels))
+    return Compound(chain, graph, tuple(each for each in merged(tape.recipes) if each.name in graph.kernels))
 
 
 def _derive(chain: Chain, graph: Graph, tape: Tape) -> Backward:

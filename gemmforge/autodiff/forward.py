@@ -7,7 +7,6 @@ from ..dtypes import I64, Dtype
 from ..epilogue import ir
 from ..recipe.chain import Step
 from ..recipe.model import Output, Recipe
-from ..recipe.signature import signature_of
 from ..runtime.graph import Call
 from .derived import derived_recipe
 from .kernel import call_of
@@ -24,8 +23,7 @@ def saving_forward(
 ) -> tuple[Recipe, list[Call]]:
     """`saved` gives the node and dtype of each new value."""
     recipe, (*calls, plain) = step.recipe, step.calls
-    arguments = [each.name for each in signature_of(recipe).arguments]
-    namer, values = Names([*results, *arguments]), dict(zip(arguments, plain.arguments, strict=True))
+    namer, values = Names([*results, *step.arguments]), step.given
     inputs, outputs = list(recipe.inputs), list(recipe.outputs)
     if recipe.scatter:  # what is saved must stay in its own row
         inputs.append(ir.Input(rows := namer.new("rows"), I64, ir.Shape(ir.Extent())))

@@ -7,7 +7,6 @@ from ..epilogue import ir
 from ..epilogue.rules import width_step
 from ..recipe.chain import Step
 from ..recipe.model import Recipe
-from ..recipe.signature import signature_of
 from ..runtime.graph import Call, literal
 from .kernel import Frame
 from .tape import MOST_TERMS, Product, Tape, frame_of
@@ -22,8 +21,7 @@ class Frames:
         self._step, self._tape = step, tape
         self.calls: list[Call] = []
         recipe, self._dtype = step.recipe, literal(step.recipe.a.dtype.torch_name)
-        names = (each.name for each in signature_of(recipe).arguments)
-        self._given = given = dict(zip(names, step.calls[-1].arguments, strict=True))
+        given = step.given
         self._empty = {
             name: self._glue("without_depth", given[name], literal(-1 if k_major else -2), self._dtype)
             for side, k_major in (("a", recipe.a_k_major), ("b", recipe.b_k_major))
@@ -34,7 +32,7 @@ class Frames:
 
     def without_product(self) -> Frame:
         recipe = self._step.recipe
-        operands = self._empty | ({"offsets": self._given["offsets"]} if recipe.problem == "ragged_m" else {})
+        operands = self._empty | ({"offsets": self._step.offsets} if self._step.offsets else {})
         shapes = [replace(size, k=_NO_DEPTH, further=()) for size in self._step.shapes]
         return Frame(operands, recipe.a.dtype, recipe.problem, "nt", shapes, recipe.b.parts)
 
@@ -47,7 +45,7 @@ class Frames:
     def repeating(self) -> Frame:
         recipe = self._step.recipe
         inputs = {"scatter", *(item.name for item in recipe.inputs)}
-        operands = {name: value for name, value in self._given.items() if name not in inputs}
+        operands = {name: value for name, value in self._step.given.items() if name not in inputs}
         return Frame(operands, recipe.a.dtype, recipe.problem, recipe.layout, self._step.shapes, recipe.b.parts)
 
     def length(self, axis: ir.Axis, part: str) -> str:
@@ -57,7 +55,7 @@ class Frames:
         )
 
     def _with_rows(self, count: str) -> str:
-        return self._glue("empty_operand", self._given["a"], count, self._dtype)
+        return self._glue("empty_operand", self._step.given["a"], count, self._dtype)
 
     def _glue(self, function: str, *arguments: str) -> str:
         self.calls.append(call := self._tape.glue_call(function, *arguments))
@@ -67,9 +65,9 @@ class Frames:
 def may_follow(step: Step, result: ir.Node, products: Sequence[Product]) -> bool:
     """Whether the products that make a result's gradient have the step's own rows, and fit one kernel."""
     recipe, cols = step.recipe, result.shape.cols
-    offsets = step.arguments["offsets"] if recipe.problem == "ragged_m" else ""
     alike = all(
-        each.kind == products[0].kind and (each.problem, each.offsets) == (recipe.problem, offsets) for each in products
+        each.kind == products[0].kind and (each.problem, each.offsets) == (recipe.problem, step.offsets)
+        for each in products
     )
     is_plain = result.shape.rows == ir.Extent() and cols is not None and cols.group == 1
     return alike and is_plain and 0 < len(products) <= MOST_TERMS and not recipe.scatter and len(recipe.segments) <= 1

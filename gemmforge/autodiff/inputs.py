@@ -35,7 +35,6 @@ class InputGradients:
 
     def __init__(self, step: Step, reverse: Reverse, stores: Stores, tape: Tape) -> None:
         self._step, self._reverse, self._stores, self._tape = step, reverse, stores, tape
-        self._offsets = step.arguments["offsets"] if step.recipe.problem == "ragged_m" else ""
         self._later: list[Callable[[], None]] = []
         self.indices: dict[str, tuple[ir.Node, Output]] = {}  # of tables, for a kernel of one row to store
 
@@ -56,10 +55,10 @@ class InputGradients:
 
     def _stretched(self, gradient: ir.Node, node: ir.Node, part: str) -> ir.Node:
         shape = self._reverse.views.of(node, part).shape
-        return self._reverse.stretched(gradient, replace(shape, rows=ir.Extent()) if self._offsets else shape)
+        return self._reverse.stretched(gradient, replace(shape, rows=ir.Extent()) if self._step.offsets else shape)
 
     def _add_tensor(self, node: ir.Read, pieces: list[ir.Node]) -> None:
-        item, tape, offsets = node.input, self._tape, self._offsets
+        item, tape, offsets = node.input, self._tape, self._step.offsets
         value, problem = self._step.arguments[item.name], self._step.recipe.problem
         assert item.dtype
         is_summed = (
@@ -90,7 +89,7 @@ class InputGradients:
 
     def _add_table(self, node: ir.Read, part: str, gradient: ir.Node) -> None:
         reverse, tape, table = self._reverse, self._tape, self._step.arguments[node.input.name]
-        if gradient.shape.rows and not self._offsets:
+        if gradient.shape.rows and not self._step.offsets:
             gradient = reverse.build.total("sum", gradient, "m")
         by_column = self._stores.store(f"d_{node.input.name}", gradient, F32)
         shape, indices = reverse.views.of(node, part).shape, []
@@ -117,8 +116,8 @@ class InputGradients:
 
     def _by_expert(self, rows: str, item: ir.Input) -> str:
         """Under `ragged_m`: with each expert's sum, or else with only the rows that an expert owns."""
-        if not self._offsets:
+        if not self._step.offsets:
             return rows
         if item.per_expert:
-            return self._tape.glue("by_expert", rows, self._offsets, literal(bool(item.shape.rows)))
-        return self._tape.glue("owned", rows, self._offsets, literal(0))
+            return self._tape.glue("by_expert", rows, self._step.offsets, literal(bool(item.shape.rows)))
+        return self._tape.glue("owned", rows, self._step.offsets, literal(0))

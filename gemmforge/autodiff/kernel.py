@@ -1,6 +1,6 @@
 """Cuts a piece out of a graph, and makes it a recipe with a call."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -43,19 +43,6 @@ class Kernel:
     call: Call
 
 
-def up_to(roots: Iterable[ir.Node], leaves: Container[ir.Node]) -> list[ir.Node]:
-    """As `in_order`, but it does not go past the leaves."""
-    done: dict[ir.Node, None] = {}
-    pending = [(root, False) for root in reversed(list(roots))]
-    while pending:
-        node, ready = pending.pop()
-        if ready or node in leaves:
-            done.setdefault(node)
-        elif node not in done:
-            pending += [(node, True), *((arg, False) for arg in reversed(node.args))]
-    return list(done)
-
-
 def make_kernel(
     origin: Recipe,
     role: str,
@@ -82,7 +69,7 @@ def make_kernel(
 
     copies: dict[ir.Node, ir.Node] = {}
     stops = {node for node, leaf in leaves.items() if not leaf.input.table} | set(filter(None, [frame.acc]))
-    for node in up_to((node for node, _ in stores.values()), stops):
+    for node in ir.in_order((node for node, _ in stores.values()), stops):
         build.position = node.position
         if node is frame.acc:
             copies[node] = build.acc("float")

@@ -27,13 +27,9 @@ def differentiate_product(step: Step, d_acc: Mapping[str, str], tape: Tape) -> l
         _of_weight(step, gradient, prepared[a], given[b], shapes, tape)
         layout: Layout = "nn" if recipe.b_k_major else "nt"
         turned = tuple(replace(size, n=size.k, k=size.n) for size in shapes)
-        product = Product(recipe, recipe.problem, layout, gradient, given[b], _offsets(step), turned)
+        product = Product(recipe, recipe.problem, layout, gradient, given[b], step.offsets, turned)
         by_a.setdefault(a, []).append(product)
     return [check for a, products in by_a.items() for check in _of_input(step, given[a], products, tape)]
-
-
-def _offsets(step: Step) -> str:
-    return step.arguments["offsets"] if step.recipe.problem == "ragged_m" else ""
 
 
 def _is_turned(step: Step) -> bool:
@@ -60,13 +56,13 @@ def _of_weight(step: Step, gradient: str, a: str, weight: str, shapes: tuple[Siz
         layout, operands = "tn"[turned] + "n", (a, gradient)
         shapes = tuple(replace(size, m=size.k, k=size.m) for size in shapes)
     problem = "ragged_k" if recipe.problem == "ragged_m" else recipe.problem
-    product = Product(recipe, problem, cast(Layout, layout), *operands, _offsets(step), shapes)
+    product = Product(recipe, problem, cast(Layout, layout), *operands, step.offsets, shapes)
     result = tape.multiply([product], f"d_{weight}")
     tape.terms[weight].append(Stored(tape.glue("summed_like", result, weight) if problem == "batched" else result))
 
 
 def _of_input(step: Step, a: str, products: list[Product], tape: Tape) -> list[Call]:
-    recipe, offsets = step.recipe, _offsets(step)
+    recipe, offsets = step.recipe, step.offsets
     is_argument = "#" not in a  # of the chain, which a batched step may broadcast
     if recipe.a_k_major and not recipe.gather and not (recipe.problem == "batched" and is_argument):
         tape.terms[a] += products

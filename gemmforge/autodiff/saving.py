@@ -6,14 +6,11 @@ That is a minimum cut between the forward pass's sources and the values that the
 import math
 from collections.abc import Collection, Mapping, Sequence
 
-import networkx
-
 from ..dtypes import BF16, BOOL, E2M1, E8M0, F16, F32, I32, I64, Dtype
 from ..epilogue import ir
 from ..epilogue.ops import POINTWISE, REDUCTIONS
 from ..epilogue.totals import is_full
 from ..recipe.model import Output, Recipe
-from .kernel import up_to
 
 _LENGTH = 4096  # of an axis, to weigh vectors against matrices
 _SMALL = 8  # a value with this many times fewer elements than the product is kept in f32
@@ -32,11 +29,13 @@ def choose_saved(
     has_acc: bool,
 ) -> Saved:
     """Of the `forward` values, the `storable` ones may be saved. If the backward pass `has_acc`, that is free."""
+    import networkx  # slow to import, and most commands derive nothing
+
     totals: set[ir.Node] = {node for node in forward if isinstance(node, ir.Total)}
-    nodes = up_to(roots, totals)
-    unrounded = set(up_to([*exact, *(arg for node in nodes if _is_abrupt(node) for arg in node.args)], totals))
+    nodes = ir.in_order(roots, totals)
+    unrounded = set(ir.in_order([*exact, *(arg for node in nodes if _is_abrupt(node) for arg in node.args)], totals))
     for node in (node for node in nodes if _is_sign_test(node) and node.args[0] not in totals):
-        unrounded.update(up_to(node.args[0].args, totals))
+        unrounded.update(ir.in_order(node.args[0].args, totals))
 
     graph, places, computed = networkx.DiGraph(), {}, set(totals)
     graph.add_nodes_from(("source", "sink"))

@@ -16,7 +16,7 @@ from .derived import require_like
 from .forward import saving_forward
 from .frames import Frames, following, may_follow, takes_every_width
 from .inputs import InputGradients, differentiable_reads
-from .kernel import Frame, Kernel, Leaf, make_kernel, up_to
+from .kernel import Frame, Kernel, Leaf, make_kernel
 from .operands import differentiate_product
 from .reverse import Reverse
 from .saving import choose_saved
@@ -77,7 +77,7 @@ class _Derivation:
     def _seeds(self) -> dict[str, ir.Node]:
         """The gradient of each output that has one."""
         step, recipe, tape, seeds = self._step, self._recipe, self._tape, {}
-        offsets = step.arguments["offsets"] if recipe.problem == "ragged_m" and not recipe.scatter else ""
+        offsets = "" if recipe.scatter else step.offsets
         for output, value in zip(recipe.outputs, step.results, strict=True):
             result, terms, name = self._reverse.results[output.name], tape.terms.pop(value, []), f"d_{output.name}"
             read = functools.partial(self._stores.read, name, output.dtype, result.shape)
@@ -186,7 +186,7 @@ class _Derivation:
         return [node for node in totals_before(filter(is_full, self._nodes(roots))) if not totals_before(node.args)]
 
     def _nodes(self, roots: Iterable[ir.Node]) -> list[ir.Node]:
-        return up_to(roots, {node for node, leaf in self._leaves.items() if not leaf.input.table})
+        return ir.in_order(roots, {node for node, leaf in self._leaves.items() if not leaf.input.table})
 
     def _own_frame(self, roots: list[ir.Node]) -> Frame:
         needs_acc = any(isinstance(node, ir.Acc) and node not in self._leaves for node in self._nodes(roots))

@@ -1,7 +1,7 @@
 """A chain in PyTorch, for autograd to differentiate. Each function adds what it needs to the sets of arguments."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,9 +11,7 @@ from ..recipe.model import Size
 from ..runtime.graph import is_literal
 from ..verify import make_arguments
 from . import pytorch
-from .product import product_of
-
-Arguments = Mapping[str, Any]
+from .product import Arguments, product_of
 
 
 def in_pytorch(chain: Chain, sizes: Sequence[Size], sets: Sequence[dict[str, Any]]) -> Callable[[Arguments], Any]:

@@ -1,6 +1,6 @@
 """Measures a chain, or a recipe with gradients: its forward and backward passes together. Runs in a worker."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,16 +16,15 @@ from ..recipe.chain import Chain
 from ..recipe.chain_sizes import Ties, sizes_of_steps, with_sizes
 from ..recipe.model import Size
 from ..runtime.function import Function
-from ..verify.gradients import chain_arguments, gradient_faults
+from ..verify.gradients import chain_arguments, gradient_faults, trainable
 from ..verify.worker import Step, describe_error
 from .chain_baselines import in_pytorch, products_alone
 from .machine import Machine
 from .measure import BenchTask, Contender, Refused, fill, verified
-from .problem import Problem, flops_of
+from .problem import Arguments, Problem, flops_of
 from .results import BARE, OURS, Row
 from .timing import Clock, Method, race, rotation
 
-Arguments = Mapping[str, Any]
 Forward = Callable[[Arguments], Any]
 # Gives a contender's forward pass and what it is. It may add tensors of its own to each set of arguments.
 Maker = Callable[[Sequence[dict[str, Any]]], tuple[Forward, str]]
@@ -135,11 +134,7 @@ class ChainTask(PassesTask):
         return makers | (eager | {"compile": compiled} if self.pytorch else {})
 
     def _draw(self, sizes: Sequence[Size], machine: Machine, seed: int) -> dict[str, Any]:
-        made, backward = chain_arguments(self.compound.chain, sizes, machine.device, seed), self.compound.graph.backward
-        for value, refusal in zip(made.values(), backward.refusals if backward else (), strict=False):
-            if isinstance(value, Tensor) and value.is_floating_point() and not refusal:
-                value.requires_grad_()
-        return made
+        return trainable(self.compound.graph, chain_arguments(self.compound.chain, sizes, machine.device, seed))
 
     def _ours(self, machine: Machine) -> tuple[Forward, str]:
         """Each kernel is verified at its size, and the gradients that they give together at fewer rows."""

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..autodiff.derive import Compound
 from ..recipe.serial import fingerprint
 from ..recipe.signature import signature_of
 from ..runtime.binary import Binary, Tuned
@@ -19,6 +18,7 @@ from .select import backend_named, select
 from .store import Built
 
 if TYPE_CHECKING:
+    from ..autodiff.derive import Compound
     from ..runtime.function import Function
 
 
@@ -39,7 +39,7 @@ def function_of(kernels: Sequence[Built]) -> "Function":
     return Function(signature_of(kernels[0].recipe), [binary_of(built) for built in kernels])
 
 
-def load_function(compound: Compound, backend: str | None, out: str | os.PathLike[str]) -> Callable[..., Any]:
+def load_function(compound: "Compound", backend: str | None, out: str | os.PathLike[str]) -> Callable[..., Any]:
     backends, recipes = [backend_named(backend)] if backend else [], compound.recipes
     targets = [target for target in _local_targets() if any(target == each.target for each in recipes[0].wanted)]
     if not _local_targets():
@@ -59,7 +59,7 @@ def load_function(compound: Compound, backend: str | None, out: str | os.PathLik
     return linked(compound, [function_of(own) for own in kernels])
 
 
-def linked(compound: Compound, functions: Sequence["Function"]) -> Callable[..., Any]:
+def linked(compound: "Compound", functions: Sequence["Function"]) -> Callable[..., Any]:
     """`functions` are those of its recipes."""
     from ..runtime.link import link
 

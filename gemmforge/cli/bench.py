@@ -91,7 +91,7 @@ def _measure(
 ) -> tuple[Result, bool]:
     """The result, and whether all kernels were built."""
     # A chain is timed whole, and a derived recipe as a part of its function, unless it was asked for by name.
-    whole = [compound_of(source) for source in request.sources if source.backward or source in request.chains]
+    whole = [compound_of(source) for source in request.with_passes]
     parts = {recipe.name for recipe in recipes_for(request.sources)} - {source.name for source in request.sources}
     recipes = [recipe for recipe in request.recipes if recipe.name not in parts]
     for recipe in recipes:

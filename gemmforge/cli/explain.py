@@ -22,8 +22,7 @@ def explain(request: Request) -> None:
     print_notes(notes := notes_of(selections))
     kernels: list[dict[str, Any]] = []
     lines = []
-    functions = [source for source in request.sources if source.backward or source in request.chains]
-    passes = {source.name: explain_passes(compound_of(source)) for source in functions}
+    passes = {source.name: explain_passes(compound_of(source)) for source in request.with_passes}
     for name, sections in passes.items():
         lines += [click.style(name, bold=True), *_indented(sections), ""]
     for selection in selections:

@@ -36,6 +36,11 @@ class Request:
     def chains(self) -> list[Chain]:
         return [source for source in self.sources if isinstance(source, Chain)]
 
+    @property
+    def with_passes(self) -> list[Source]:
+        """Those that are more than one kernel: chains, and recipes with `backward`."""
+        return [source for source in self.sources if source.backward or isinstance(source, Chain)]
+
     def build(self, *, prune: bool = False) -> "Outcome":
         """Prints notes and failures on standard error."""
         from ..build.builder import build

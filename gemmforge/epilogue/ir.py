@@ -1,7 +1,7 @@
 """The epilogue IR: a typed, shaped graph in which every conversion and group broadcast is explicit."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Literal, Protocol, TypeVar
@@ -196,13 +196,13 @@ class _HasArgs(Protocol):
 _Vertex = TypeVar("_Vertex", bound=_HasArgs)  # a Node, or a value of the tile program
 
 
-def in_order(roots: Iterable[_Vertex]) -> list[_Vertex]:
-    """Every node that the roots need, each after its arguments. Iterative, since chains may be long."""
+def in_order(roots: Iterable[_Vertex], leaves: Container[_Vertex] = ()) -> list[_Vertex]:
+    """Every node that the roots need, each after its arguments, up to the `leaves`. Iterative, for long chains."""
     done: dict[_Vertex, None] = {}
     pending = [(root, False) for root in reversed(list(roots))]
     while pending:
         node, ready = pending.pop()
-        if ready:
+        if ready or node in leaves:
             done.setdefault(node)
         elif node not in done:
             pending.append((node, True))

@@ -34,8 +34,7 @@ def chain_reference(
                 Schedule(step.calls, {call.function: _Reference(step)}, kept).run(values)
             values |= {name: passed_on(name, values[name]) for name in step.results}
             if not tracked.keys().isdisjoint(call.arguments):
-                pairs = zip(step.arguments, call.arguments, strict=True)
-                named = {name: tracked.get(value, values[value]) for name, value in pairs}
+                named = {name: tracked.get(value, values[value]) for name, value in step.given.items()}
                 reals = tracked_outputs(step.recipe, named, [values[name] for name in step.results], arithmetic(step))
                 for name, real in zip(step.results, reals, strict=True):
                     tracked |= {} if real is None else {name: StraightThrough.apply(real, widened(values[name]))}

@@ -30,6 +30,16 @@ class Step:
         return self.arguments["a"] != NONE
 
     @property
+    def offsets(self) -> str:
+        """Under `ragged_m`, the value that gives each expert its rows."""
+        return self.arguments["offsets"] if self.recipe.problem == "ragged_m" else ""
+
+    @property
+    def given(self) -> dict[str, str]:
+        """As `arguments`, with the operands that `calls` makes where there is no product."""
+        return dict(zip(self.arguments, self.calls[-1].arguments, strict=True))
+
+    @property
     def tensors(self) -> list[tuple[Argument, str]]:
         """Those that are given, each with its value."""
         specs = (spec for spec in signature_of(self.recipe).arguments if not spec.is_number)

@@ -16,7 +16,7 @@ from ..oracle.gradients import widened
 from ..recipe.chain import Chain
 from ..recipe.model import Size
 from ..runtime.chain import ChainFunction
-from ..runtime.graph import is_literal
+from ..runtime.graph import Graph, is_literal
 from ..runtime.schedule import Schedule
 from .data import Layer, make_arguments
 from .kinks import Disturbed
@@ -43,6 +43,14 @@ def chain_arguments(
                 own[name] = own[name] * 2.0 ** -round(math.log2(max(1, size.k)) / 4)
         made = {value: own[name] for name, value in step.arguments.items() if not is_literal(value)} | made
     return {argument.name: made[argument.name] for argument in chain.arguments}
+
+
+def trainable(graph: Graph, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Makes each argument that can have a gradient require one."""
+    for value, refusal in zip(arguments.values(), graph.backward.refusals if graph.backward else (), strict=False):
+        if isinstance(value, Tensor) and value.is_floating_point() and not refusal:
+            value.requires_grad_()
+    return arguments
 
 
 def gradient_faults(

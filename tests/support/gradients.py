@@ -24,7 +24,7 @@ from gemmforge.runtime.views import SlowPathWarning
 from gemmforge.simulator import simulated_function
 from gemmforge.targets import DEFAULT_TARGET
 from gemmforge.verify import legal_size
-from gemmforge.verify.gradients import chain_arguments, gradient_faults
+from gemmforge.verify.gradients import chain_arguments, gradient_faults, trainable
 from tests.support.inline import inline
 from tests.support.oracle_device import oracle_function
 from tests.support.random_recipes import random_recipe_text
@@ -136,18 +136,11 @@ def sizes_for(chain, size):
     return sizes_of_steps(chain, unit, Ties(chain))
 
 
-def trainable(compound, arguments):
-    for (name, value), refusal in zip(arguments.items(), compound.graph.backward.refusals, strict=True):
-        if torch.is_tensor(value) and value.is_floating_point() and not refusal:
-            arguments[name] = value.requires_grad_()
-    return arguments
-
-
 def draw(compound, device="cpu", m=37, n=40, k=24, layer="random", sizes=None):
     chain = compound.chain
     size = Size(m, n, k, 1 if chain.first_product.recipe.problem == "dense" else 3)
     made = chain_arguments(chain, sizes or sizes_for(chain, size), "cpu", layer=layer, uneven=True)
-    return trainable(compound, {name: x.to(device) if torch.is_tensor(x) else x for name, x in made.items()})
+    return trainable(compound.graph, {name: x.to(device) if torch.is_tensor(x) else x for name, x in made.items()})
 
 
 def assert_right_gradients(function, compound, arguments, exact=True, **keys):
