@@ -13,7 +13,7 @@ import torch
 from torch._C import DispatchKey, DispatchKeySet
 from torch.utils._pytree import tree_leaves
 
-from . import flops
+from . import flops, inductor
 from .autocast import autocast
 from .autograd import NoBackward, needs_gradient, refuse_backward, tag_compile_caches, tensors_among
 from .chain import ChainFunction
@@ -185,8 +185,14 @@ def _define(
 ) -> Any:
     library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
     library.impl(name, real, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"{library.ns}::{name}", fake, lib=library)
-    return getattr(getattr(torch.ops, library.ns), name).default
+    operator = getattr(getattr(torch.ops, library.ns), name).default
+
+    def traced(*values: Any) -> Any:
+        inductor.introduce(operator)
+        return fake(*values)
+
+    torch.library.register_fake(f"{library.ns}::{name}", traced, lib=library)
+    return operator
 
 
 _verdicts: dict[int, bool] = {}
