@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import LlamaForCausalLM, StaticCache
+from transformers import StaticCache
 
 # Our error may be these multiples of the stock bf16 model's. The largest of many errors varies more than their mean.
 MOST_RMS, MOST_LARGEST = 1.25, 2.0
@@ -38,7 +38,7 @@ class Comparison:
         return self.ours.rms <= MOST_RMS * self.stock.rms and self.ours.largest <= MOST_LARGEST * self.stock.largest
 
 
-def compare(stock: LlamaForCausalLM, ours: LlamaForCausalLM, tokens: Tensor, backend: str | None) -> list[Comparison]:
+def compare(stock: Any, ours: Any, tokens: Tensor, backend: str | None) -> list[Comparison]:
     """With a `backend`, our model runs under torch.compile."""
     exact = dict(_results(copy.deepcopy(stock).float(), tokens, None))
     errors = {name: Error.of(result, exact[name]) for name, result in _results(stock, tokens, None)}
@@ -46,7 +46,7 @@ def compare(stock: LlamaForCausalLM, ours: LlamaForCausalLM, tokens: Tensor, bac
     return [Comparison(name, errors[name], Error.of(found[name], exact[name])) for name in exact]
 
 
-def _results(model: LlamaForCausalLM, tokens: Tensor, backend: str | None) -> Iterator[tuple[str, Tensor]]:
+def _results(model: Any, tokens: Tensor, backend: str | None) -> Iterator[tuple[str, Tensor]]:
     run: Any = torch.compile(model, fullgraph=True, backend=backend) if backend else model
     cache = StaticCache(model.config, max_cache_len=tokens.shape[1])
     with torch.no_grad():
@@ -57,17 +57,10 @@ def _results(model: LlamaForCausalLM, tokens: Tensor, backend: str | None) -> It
     yield "prefill logits", prefill.logits
     yield "decode logits", torch.cat(steps, dim=1)
 
+    model.train()
     run(tokens, labels=tokens, use_cache=False).loss.backward()
+    model.eval()
     gradients = {name: parameter.grad for name, parameter in model.named_parameters()}
     model.zero_grad()
     for name, gradient in gradients.items():
-        for stock_name, part in _as_stock(name, gradient):
-            yield f"gradient of {stock_name}", part
-
-
-def _as_stock(name: str, gradient: Tensor) -> list[tuple[str, Tensor]]:
-    module, _, own = name.rpartition(".")
-    parts = {"gate_up": ("gate_proj", "up_proj"), "down": ("down_proj",)}.get(own)
-    if parts is None:
-        return [(name, gradient)]
-    return [(f"{module}.{part}.weight", rows) for part, rows in zip(parts, gradient.chunk(len(parts)), strict=True)]
+        yield f"gradient of {name}", gradient

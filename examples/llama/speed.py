@@ -1,4 +1,4 @@
-"""Times the MLP block and the whole model. Each contender replays a CUDA graph, which leaves the host out of it."""
+"""Times training, prefill and decode. Decode replays CUDA graphs, which leaves the host out of it."""
 
 import math
 import random
@@ -6,77 +6,109 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import torch
-from torch import Tensor, nn
-from transformers import LlamaForCausalLM, StaticCache
+from torch import Tensor
+from transformers import StaticCache
 
 Calls = Mapping[str, Callable[[], object]]
+Models = Mapping[str, Any]  # language models with the same weights
 
-CONTEXT = 1024  # tokens in the cache during decode
+CONTEXT = 256  # tokens in the cache during decode
 _TURN_SECONDS = 0.01
 
 
-def block_calls(stock: LlamaForCausalLM, ours: LlamaForCausalLM, batch: int, length: int) -> Calls:
-    x = torch.randn(batch, length, stock.config.hidden_size, device=stock.device, dtype=stock.dtype)
-    blocks = _contenders(stock.model.layers[0].mlp, ours.model.layers[0].mlp)
-    return {name: partial(block, x) for name, block in blocks.items()}
+def training_calls(models: Models, batch: int, length: int, head: bool) -> Calls:
+    """Both passes, with no optimiser."""
+    stock = models["stock"]
+    tokens = _tokens(stock, batch, length)
+    d_hidden = torch.randn(batch, length, stock.config.hidden_size, device=stock.device, dtype=stock.dtype)
+
+    def step(model: Any) -> None:
+        model.train()
+        if head:
+            model(tokens, labels=tokens, use_cache=False).loss.backward()
+        else:
+            model(tokens, use_cache=False).last_hidden_state.backward(d_hidden)
+        model.zero_grad()
+
+    return {name: partial(step, model) for name, model in _contenders(models, head).items()}
 
 
-def model_calls(stock: LlamaForCausalLM, ours: LlamaForCausalLM, batch: int, length: int) -> Calls:
-    """A length of 1 is a step of decode. Any other is a prefill, which gives the last token's logits."""
-    tokens = torch.randint(stock.config.vocab_size, (batch, length), device=stock.device)
-    models = _contenders(stock, ours)
-    if length > 1:
-        return {name: partial(model, tokens, use_cache=False, logits_to_keep=1) for name, model in models.items()}
-    cache = StaticCache(stock.config, max_cache_len=CONTEXT + 1)
-    prompt = torch.randint(stock.config.vocab_size, (batch, CONTEXT), device=stock.device)
-    stock(prompt, past_key_values=cache, logits_to_keep=1)
-    return {name: partial(_decode, model, tokens, cache) for name, model in models.items()}
+def prefill_calls(models: Models, batch: int, length: int, head: bool) -> Calls:
+    """The head gives the last token's logits."""
+    tokens, keys = _tokens(models["stock"], batch, length), {"logits_to_keep": 1} if head else {}
+    contenders = _contenders(models, head).items()
+    return {name: torch.no_grad()(partial(model.eval(), tokens, use_cache=False, **keys)) for name, model in contenders}
+
+
+@torch.no_grad()
+def decode_calls(models: Models, batch: int, head: bool) -> Calls:
+    stock = models["stock"].eval()
+    cache = StaticCache(stock.config, max_cache_len=CONTEXT + 8)
+    stock(_tokens(stock, batch, CONTEXT), past_key_values=cache, logits_to_keep=1)
+    token = _tokens(stock, batch, 1)
+    return {name: partial(_decode, model.eval(), token, cache) for name, model in _contenders(models, head).items()}
+
+
+def peak_mib(call: Callable[[], object]) -> float:
+    """Above what was held before, such as the weights."""
+    call()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return (torch.cuda.max_memory_allocated() - before) / 2**20
+
+
+def captured(calls: Calls) -> Calls:
+    graphs = {name: torch.cuda.CUDAGraph() for name in calls}
+    for name, call in calls.items():
+        for _ in range(2):
+            call()
+        with torch.cuda.graph(graphs[name]):
+            call()
+    return {name: graph.replay for name, graph in graphs.items()}
 
 
 def race(calls: Calls, seconds: float) -> dict[str, float]:
     """Mean microseconds a call. Contenders take turns and the GPU never rests, so all meet the same power limit."""
-    graphs = {name: _capture(call) for name, call in calls.items()}
-    order = list(graphs)
-    [(_, once)] = _run(graphs, order[:1], 3)
-    replays = math.ceil(_TURN_SECONDS * 1e6 / once)
-    rounds = max(len(order), round(seconds * 1e6 / (once * replays * len(order))))
+    order = list(calls)
+    once = _run(calls, order * 2, 1)[len(order)][1]
+    repeats = math.ceil(_TURN_SECONDS * 1e6 / once)
+    rounds = max(len(order), round(seconds * 1e6 / (once * repeats * len(order))))
     # A contender runs faster after a lighter one, so the order is shuffled in each round.
     turns = [name for _ in range(rounds) for name in random.sample(order, len(order))]
-    times = _run(graphs, turns, replays)[rounds // 4 * len(order) :]  # drop the warm-up, before power throttling
+    times = _run(calls, turns, repeats)[rounds // 4 * len(order) :]  # drop the warm-up, before power throttling
     return {name: statistics.fmean(time for own, time in times if own == name) for name in order}
 
 
-def _contenders(stock: nn.Module, ours: nn.Module) -> dict[str, Callable[..., object]]:
+def _tokens(model: Any, *shape: int) -> Tensor:
+    return torch.randint(model.config.vocab_size, shape, device=model.device)
+
+
+def _contenders(models: Models, head: bool) -> dict[str, Any]:
     torch.compiler.reset()  # dynamo limits how often one function is compiled
+    eager = {name: model if head else model.base_model for name, model in models.items()}
     compiled = partial(torch.compile, fullgraph=True, dynamic=False)
-    return {"stock": stock, "stock compiled": compiled(stock), "ours": ours, "ours compiled": compiled(ours)}
+    return eager | {f"{name} compiled": compiled(eager[name]) for name in ("stock", "ours")}
 
 
+@torch.no_grad()
 def _decode(model: Callable[..., object], token: Tensor, cache: StaticCache) -> object:
     for layer in cache.layers:
         layer.cumulative_length.fill_(CONTEXT)  # every replay decodes the same position
     return model(token, past_key_values=cache)
 
 
-def _capture(call: Callable[[], object]) -> torch.cuda.CUDAGraph:
-    graph = torch.cuda.CUDAGraph()
-    for _ in range(2):
-        call()
-    with torch.cuda.graph(graph):
-        call()
-    return graph
-
-
-def _run(graphs: Mapping[str, torch.cuda.CUDAGraph], turns: Sequence[str], replays: int) -> list[tuple[str, float]]:
+def _run(calls: Calls, turns: Sequence[str], repeats: int) -> list[tuple[str, float]]:
     """Each turn's microseconds a call."""
     marks = [torch.cuda.Event(enable_timing=True) for _ in range(len(turns) + 1)]
     marks[0].record()
     for name, end in zip(turns, marks[1:], strict=True):
-        for _ in range(replays):
-            graphs[name].replay()
+        for _ in range(repeats):
+            calls[name]()
         end.record()
     torch.cuda.synchronize()
     spans = zip(turns, pairwise(marks), strict=True)
-    return [(name, 1e3 * start.elapsed_time(end) / replays) for name, (start, end) in spans]
+    return [(name, 1e3 * start.elapsed_time(end) / repeats) for name, (start, end) in spans]

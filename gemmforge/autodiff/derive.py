@@ -9,6 +9,7 @@ from ..recipe.graph import graph_of
 from ..recipe.model import Recipe
 from ..runtime.graph import Backward, Call, Graph, pruned
 from .derived import merged
+from .factors import row_factors
 from .step import differentiate_step
 from .tape import Stored, Tape
 
@@ -36,7 +37,7 @@ def compound_of(source: Recipe | Chain) -> Compound:
     graph = graph_of(chain)
     if not chain.backward:
         return Compound(chain, graph, ())
-    tape = Tape()
+    tape = Tape(row_factors(chain))
     graph = replace(graph, backward=_derive(chain, graph, tape))
     return Compound(chain, graph, tuple(each for each in merged(tape.recipes) if each.name in graph.kernels))
 

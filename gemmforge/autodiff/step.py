@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from ..dtypes import F32, I64, Dtype
@@ -46,7 +46,9 @@ class _Derivation:
         if self._recipe.problem == "ragged_m":
             self._refuse_totals_without_rows()
         seeds = self._seeds()
+        seeds |= self._seeds_of_factors(seeds)
         reads = differentiable_reads(step, reverse, tape)
+        reads = [read for read in reads if not self._is_row_factor(step.arguments[read.input.name])]
         acc = reverse.build.acc("float")
         gradients = reverse.run(seeds, [acc, *reads])
 
@@ -95,6 +97,18 @@ class _Derivation:
             if nodes:
                 seeds[output.name] = functools.reduce(functools.partial(self._reverse.build.apply, "add"), nodes)
         return seeds
+
+    def _is_row_factor(self, value: str) -> bool:
+        return value in self._tape.operands_of_factors
+
+    def _seeds_of_factors(self, seeds: Mapping[str, ir.Node]) -> dict[str, ir.Node]:
+        build, results, found = self._reverse.build, self._reverse.results, {}
+        names = {value: output.name for value, output in zip(self._step.results, self._recipe.outputs, strict=True)}
+        for factor, operand in self._tape.operands_of_factors.items():
+            if factor in names and names[operand] in seeds:
+                total = build.total("sum", build.apply("mul", seeds[names[operand]], results[names[operand]]), "n")
+                found[names[factor]] = build.apply("div", total, results[names[factor]])
+        return found
 
     def _pushed(self, stores: _Stores) -> _Stores:
         views = self._reverse.views
@@ -162,20 +176,37 @@ class _Derivation:
                 self._tape.name("total"): (node, Output("total", F32 if node.kind == "float" else I64))
                 for node in totals
             }
-            self._tape.launch(self._kernel("totals", self._own_frame(totals), early))
+            if gradient := self._waiting_in(totals):  # the later kernel needs the product too
+                item = self._leaves[gradient].input
+                assert item.dtype
+                early[self._tape.name(item.name)] = gradient, Output(item.name, item.dtype)
+            if not self._follow("totals", early):
+                early = {value: each for value, each in early.items() if each[0] is not gradient}
+                self._tape.launch(self._kernel("totals", self._own_frame(totals), early))
             for value, (node, output) in early.items():
                 self._leaves[node] = self._stores.leaf(output.name, output.dtype, node.shape, value)
-        if self._waiting and self._waiting[0] in (nodes := self._nodes(roots)):
-            gradient, products = self._waiting
-            with contextlib.suppress(RecipeError):
-                if not any(isinstance(node, ir.Part) and node not in self._leaves for node in nodes):
-                    kernel = self._kernel("backward", frame := following(products, gradient), stores)
-                    require_like(kernel.recipe, self._recipe)
-                    if takes_every_width(kernel.recipe, frame, self._recipe):
-                        return self._tape.launch(kernel)
-            leaf = self._leaves[gradient]
-            self._leaves[gradient] = replace(leaf, value=self._tape.multiply(products, leaf.input.name))
-        self._tape.launch(self._kernel("backward", self._own_frame(roots), stores))
+        if not self._follow("backward", stores):
+            self._tape.launch(self._kernel("backward", self._own_frame(roots), stores))
+
+    def _waiting_in(self, roots: Iterable[ir.Node]) -> ir.Node | None:
+        return self._waiting[0] if self._waiting and self._waiting[0] in self._nodes(roots) else None
+
+    def _follow(self, role: str, stores: _Stores) -> bool:
+        """Launches the kernel as the epilogue of the waiting products. If it cannot be that, they are stored for it."""
+        roots = [node for node, _ in stores.values()]
+        if not (self._waiting and self._waiting_in(roots)):
+            return False
+        (gradient, products), self._waiting = self._waiting, None
+        with contextlib.suppress(RecipeError):
+            if not any(isinstance(node, ir.Part) and node not in self._leaves for node in self._nodes(roots)):
+                kernel = self._kernel(role, frame := following(products, gradient), stores)
+                require_like(kernel.recipe, self._recipe)
+                if takes_every_width(kernel.recipe, frame, self._recipe):
+                    self._tape.launch(kernel)
+                    return True
+        leaf = self._leaves[gradient]
+        self._leaves[gradient] = replace(leaf, value=self._tape.multiply(products, leaf.input.name))
+        return False
 
     def _first_totals_fed_back(self, roots: list[ir.Node]) -> list[ir.Node]:
         """A total that a value with both axes needs takes an earlier kernel."""

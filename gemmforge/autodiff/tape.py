@@ -11,6 +11,7 @@ from ..epilogue.infer import Builder
 from ..recipe.model import Layout, Operand, Output, Problem, Recipe, Size
 from ..runtime.graph import Call, literal
 from .derived import derived_recipe
+from .factors import RowFactor
 from .kernel import Frame, Kernel, call_of
 
 MOST_TERMS = 3
@@ -54,7 +55,8 @@ def frame_of(products: Sequence[Product]) -> Frame:
 
 
 class Tape:
-    def __init__(self) -> None:
+    def __init__(self, row_factors: Sequence[RowFactor] = ()) -> None:
+        self.operands_of_factors = {each.factor: each.operand for each in row_factors}
         self.calls: list[Call] = []
         self.recipes: list[Recipe] = []
         self.terms: dict[str, list[Stored | Product]] = defaultdict(list)

@@ -13,7 +13,8 @@ import yaml
 from ..autodiff.sources import Source, with_steps
 from ..errors import suggest
 from ..files import write_atomically
-from ..package.training import FOLDER, read_pairing
+from ..package.models import MODELS, for_models
+from ..package.training import FOLDER, Pairing, read_pairing
 from ..paths import PACKAGE, RECIPES, TEMPLATES
 from ..recipe.chain import Chain
 from ..recipe.load import find_recipe_files, load_file, load_one, load_recipes, recipes_from_text
@@ -45,13 +46,18 @@ _FURTHER_KEYS = {
 @click.option(
     "--training", metavar="NAME", help="Make a project from one of the catalogue's training functions, and its recipes."
 )
+@click.option("--models", is_flag=True, help="Make a project with the recipes that a wheel's `models.patch` uses.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON on standard output.")
-def new(path: Path, entry: str | None, project: bool, training: str | None, as_json: bool) -> None:
+def new(path: Path, entry: str | None, project: bool, training: str | None, models: bool, as_json: bool) -> None:
     """Start a commented recipe at PATH, or a kernel project. Never overwrites a file."""
     if training and entry:
         raise click.UsageError("--training brings its own recipes, so leave out --from.")
+    if models and (entry or training):
+        raise click.UsageError("--models brings its own recipes, so leave out --from and --training.")
     origin = _catalogue_file(entry or _DEFAULT_ENTRY)
-    if training:
+    if models:
+        files = _project_of(path, *for_models(), f"{MODELS}.patch")
+    elif training:
         files = _training_project(path, training)
     elif project:
         files = _project(path, {origin.name: _recipe(origin)} | _steps_of(origin), load_file(origin)[0].name)
@@ -76,7 +82,7 @@ def new(path: Path, entry: str | None, project: bool, training: str | None, as_j
         click.echo(json.dumps({"files": [str(file.absolute()) for file in files]}, indent=2))
         return
     click.echo("\n".join(f"wrote {file}" for file in files))
-    if project or training:
+    if project or training or models:
         click.echo(f"Next: cd {path} && {'' if shutil.which('nox') else 'pip install nox && '}nox -s build-kernels")
     else:
         click.echo(f"Next: edit it, then run `gemmforge verify {path}`")
@@ -127,9 +133,13 @@ def _training_project(folder: Path, name: str) -> dict[Path, str]:
     if name not in known:
         raise click.BadParameter(f'The catalogue has no "{name}". {suggest(name, known)}', param_hint="--training")
     pairing = read_pairing(known[name])
-    sources = with_steps(load_one(_catalogue_file(each), each) for each in sorted(pairing.recipes))
-    files = _project(folder, _texts_of(sources), f"{FOLDER}.{name}")
-    return files | {folder / "recipes" / FOLDER / known[name].name: pairing.source.decode()}
+    sources = [load_one(_catalogue_file(each), each) for each in sorted(pairing.recipes)]
+    return _project_of(folder, sources, [pairing], f"{FOLDER}.{name}")
+
+
+def _project_of(folder: Path, sources: Sequence[Source], pairings: Sequence[Pairing], function: str) -> dict[Path, str]:
+    files = _project(folder, _texts_of(with_steps(sources)), function)
+    return files | {folder / "recipes" / FOLDER / each.path.name: each.source.decode() for each in pairings}
 
 
 def _steps_of(origin: Path) -> dict[str, str]:
@@ -152,8 +162,9 @@ def _narrowed(text: str, names: Collection[str]) -> str:
     matrix = yaml.safe_load(text).get("matrix", {})
     words = {word for name in names for word in name.split("_")}
     for key, values in matrix.items():
-        kept = [value for value in values if value in words] or values
-        text = text.replace(f"  {key}: [{', '.join(values)}]", f"  {key}: [{', '.join(kept)}]")
+        kept = [value for value in values if str(value) in words] or values
+        written, fewer = (", ".join(map(str, each)) for each in (values, kept))
+        text = text.replace(f"  {key}: [{written}]", f"  {key}: [{fewer}]")
     return text
 
 

@@ -16,7 +16,8 @@ from ..recipe.signature import signature_of
 from ..runtime.codec import encode
 from ..runtime.manifest import FILE_NAME, FORMAT
 from .graphs import graphs_of
-from .module import VENDOR, render_main, render_module, render_training
+from .models import MODELS, has_models
+from .module import VENDOR, render_main, render_models, render_module, render_training
 from .names import PackageError
 from .training import FOLDER, notes_on_pairings, pairings_of
 from .vendor import vendored_modules
@@ -26,7 +27,7 @@ def package_files(
     name: str, version: str, namespace: str, kernels: Sequence[Built], chains: Sequence[Chain] = ()
 ) -> dict[str, bytes]:
     """Contents by path inside the package. `namespace` is that of its operators."""
-    files = {f"{VENDOR}/{path}": source for path, source in vendored_modules().items()}
+    files: dict[str, bytes] = {}
     grouped = by_recipe(kernels)
     entries = [_add_recipe(files, recipe, builts) for recipe, builts in grouped]
     graphs, _ = graphs_of([recipe for recipe, _ in grouped], chains)
@@ -36,7 +37,11 @@ def package_files(
     files.update({f"chains/{each.name[:64]}.yaml": each.text.encode() for each in sources if isinstance(each, Chain)})
     offered = [compound_of(each).graph if isinstance(each, Chain) else signature_of(each) for each in sources]
     pairings = pairings_of(sources)
-    files["__init__.py"] = render_module(name, version, offered, trains=bool(pairings)).encode()
+    models = has_models(sources)
+    files["__init__.py"] = render_module(name, version, offered, [MODELS] * models + [FOLDER] * bool(pairings)).encode()
+    files.update({f"{VENDOR}/{path}": source for path, source in vendored_modules(models).items()})
+    if models:
+        files[f"{MODELS}.py"] = render_models().encode()
     if pairings:
         files[f"{FOLDER}/__init__.py"] = render_training([pairing.name for pairing in pairings]).encode()
         files.update({f"{FOLDER}/{pairing.name}.py": pairing.source for pairing in pairings})

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import jinja2
 
+from ..models.architectures import ARCHITECTURES, TESTED
 from ..paths import TEMPLATES
 from ..runtime.graph import Graph
 from ..runtime.shapes import INTEGER_BITS
@@ -25,7 +26,7 @@ class _Wrapper:
     takes_out: bool = True
 
 
-def render_module(name: str, version: str, signatures: Sequence[Signature | Graph], trains: bool) -> str:
+def render_module(name: str, version: str, signatures: Sequence[Signature | Graph], modules: Sequence[str]) -> str:
     # An input may have any name, so the module's own names gain underscores until they do not clash.
     taken = {argument.name for signature in signatures for argument in signature.arguments}
     names = [signature.name for signature in signatures]
@@ -33,12 +34,16 @@ def render_module(name: str, version: str, signatures: Sequence[Signature | Grap
     functions = [_function(signature, f"{own['torch']}.Tensor") for signature in signatures]
     swizzles = "swizzle_scales" not in names and any(len(function.helpers) > 2 for function in functions)
     return _render(
-        "__init__.py.j2", name=name, version=version, own=own, functions=functions, swizzles=swizzles, trains=trains
+        "__init__.py.j2", name=name, version=version, own=own, functions=functions, swizzles=swizzles, modules=modules
     )
 
 
 def render_training(names: Sequence[str]) -> str:
     return _render("training.py.j2", names=names)
+
+
+def render_models() -> str:
+    return _render("models.py.j2", tested=TESTED, architectures=[each.prefix for each in ARCHITECTURES.values()])
 
 
 def render_main() -> str:

@@ -1,4 +1,4 @@
-"""The modules of gemmforge that a package carries: the runtime, and whatever its self-check imports."""
+"""The modules of gemmforge that a package carries: the runtime, and whatever its self-check and `models` import."""
 
 import ast
 import functools
@@ -12,10 +12,10 @@ _TOP = b'"""A copy of the parts of gemmforge that launch and check kernels. It i
 
 
 @functools.cache
-def vendored_modules() -> Mapping[str, bytes]:
+def vendored_modules(with_models: bool = False) -> Mapping[str, bytes]:
     """Source by path. The modules import one another relatively, so they work under any name."""
     modules = {"__init__.py": _TOP}
-    pending = [PACKAGE / root for root in _ROOTS]
+    pending = [PACKAGE / root for root in (*_ROOTS, *["models/patching.py"] * with_models)]
     while pending:
         path = pending.pop()
         name = path.relative_to(PACKAGE).as_posix()

@@ -93,7 +93,7 @@ class Chain:
     @property
     def outputs(self) -> tuple[Argument, ...]:
         pairs = (zip(step.results, signature_of(step.recipe).outputs, strict=True) for step in self.steps)
-        specs = {name: spec for pair in pairs for name, spec in pair}
+        specs = {spec.name: spec for spec in self.arguments} | {name: spec for pair in pairs for name, spec in pair}
         return tuple(replace(specs[name], name=name.partition("#")[0]) for name in self.results)
 
 

@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from ..epilogue.ir import Acc, in_order
@@ -48,7 +48,7 @@ def chain_from_tree(tree: Tree, text: str, find_recipe: FindRecipe) -> tuple[Cha
             doc=keys.doc.strip(),
             arguments=tuple(reader.argument(name, at) for at, name in enumerate(keys.arguments)),
             steps=steps,
-            results=tuple(reader.result(name, at) for at, name in enumerate(keys.results)),
+            results=tuple(reader.result(name, at, keys.results) for at, name in enumerate(keys.results)),
             backward=keys.backward or "",
             positions={**key_positions(tree), "": Position(tree.position.file)},
             text=text,
@@ -104,9 +104,11 @@ class _Reader:
             raise BrokenRule(("arguments", at), f"no step takes {quote(name)}", "Pass it to one, or remove it.")
         return replace(self._specs[name][0], name=name, keyword=False)
 
-    def result(self, name: str, at: int) -> str:
-        if self._values.get(name, name) == name:
-            made = [each for each, value in self._values.items() if each != value]
+    def result(self, name: str, at: int, results: Collection[str]) -> str:
+        """Beside a step's result, a tensor argument may be one: a backward kernel then adds its further gradient."""
+        made = [each for each, value in self._values.items() if each != value]
+        passes_through = name in self._specs and not self._specs[name][0].is_number and set(results) & set(made)
+        if name not in made and not passes_through:
             raise BrokenRule(("results", at), f"no step gives {quote(name)}", suggest(name, made))
         return self._values[name]
 

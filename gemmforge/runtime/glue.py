@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+_SMALL_TABLE = 256  # entries, for which a masked sum takes fewer launches than a sort
+
 
 def length(x: Tensor, dim: int) -> int:
     return x.shape[dim]
@@ -100,6 +102,9 @@ def into_table(x: Tensor, table: Tensor, has_columns: bool, *indices: Tensor | i
         index = index[0, : x.shape[-1]] if isinstance(index, Tensor) else index
         place, count = place * each + index, count * each
         inside = inside & (index >= 0) & (index < each)
+    if table.dim() == len(indices) and count <= _SMALL_TABLE:
+        reads = inside & (place == torch.arange(count, device=x.device).unsqueeze(1))
+        return torch.where(reads, x.sum_to_size(x.shape[-1:]), 0).sum(1).view(table.shape).to(table.dtype)
     by_column = rows(x if table.dim() > len(indices) else x.sum_to_size(x.shape[-1:])).mT
     return sum_rows(by_column, torch.where(inside, place, -1), count).mT.reshape(table.shape).to(table.dtype)
 

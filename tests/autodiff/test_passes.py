@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from gemmforge.autodiff.explain import explain
+from gemmforge.autodiff.factors import row_factors
 from gemmforge.build.function import linked
 from gemmforge.epilogue.parse import parse_epilogue
 from gemmforge.epilogue.source import EpilogueSource
@@ -85,6 +86,40 @@ def test_a_norm_between_two_products_takes_no_pass_of_its_own():
     # The gates' gradients overwrite what was saved for them.
     ((_, values, out),) = [call for call in log if call[0] == "swiglu_parts__backward"]
     assert [any(each is value for value in values) for each in out] == [True, True, False]
+
+
+def test_a_norm_before_several_weights_saves_no_product():
+    compound = catalogue_chain("pre_attention_64")
+    arguments, (function, log) = draw(compound), logged(compound)
+    assert [shape for shape, _ in saved_by(function, arguments)] == [[37], [37, 256]]  # the norm's two factors
+    for used in [0, 1, 2, 3], [0], [3]:
+        assert_right_gradients(function, compound, arguments, used=used)
+    assert not any(call.function == ".add" for call in compound.graph.backward.backward)
+    assert "rms_factors__totals" in {name for name, _, _ in log}
+
+
+@pytest.mark.parametrize(
+    ("factor", "epilogue", "results"),
+    [
+        ("sum(x * x, whole) * 0", "p, q = parts(acc * r)", []),
+        ("rsqrt(sum(x * x, whole))", "p, q = parts(acc * r + r)", []),
+        ("rsqrt(sum(x * x, whole))", "p, q = parts(acc * r + acc)", []),
+        ("rsqrt(sum(x * x, whole))", "p, q = parts(acc * r)", ["scaled"]),
+        ("rsqrt(sum(x * x, whole))", "p, q = parts(acc * r)", ["r"]),
+    ],
+)
+def test_what_only_resembles_a_row_factor_gets_the_general_rule(factor, epilogue, results):
+    first = {"epilogue": f"x = acc\nscaled = tanh(x)\nr = {factor}", "outputs": {"scaled": "bf16", "r": "f32"}}
+    second = {"b": {"dtype": "bf16", "parts": ["u", "v"]}, "inputs": {"r": tensor("f32", "m")}, "epilogue": epilogue}
+    lines = "scaled, r = first(x, w)\np, q = second(scaled, u, v, r)"
+    files = {
+        "first": PLAIN | first | {"groups": {"whole": group("n", "all")}},
+        "second": PLAIN | second | {"outputs": {"p": "bf16", "q": "bf16"}},
+        "both": {"arguments": [*"xwuv"], "chain": lines, "results": ["p", "q", *results], "backward": "save"},
+    }
+    compound = written(files, "both")
+    assert not row_factors(compound.chain)
+    assert_right_gradients(on_oracles(compound), compound, draw(compound))
 
 
 def test_only_what_autograd_needs_is_computed():
@@ -188,8 +223,9 @@ def test_what_cannot_be_derived_is_refused(keys, phrase):
 
 
 def test_printed_epilogues_mean_what_the_kernels_compute():
-    """Where `explain` shows one, it can be pasted into a recipe."""
-    for recipe in (recipe for compound in catalogue_chains() for recipe in compound.derived):
+    """It can be pasted into a recipe, unless it counts the columns of a shape that none of its values has."""
+    derived = {recipe.name: recipe for compound in catalogue_chains() for recipe in compound.derived}
+    for recipe in (recipe for recipe in derived.values() if "col([" not in recipe.epilogue):
         at = recipe.position("")
         outputs = {each.name: (each.dtype, at) for each in recipe.outputs}
         source = EpilogueSource(recipe.epilogue, lambda _, at=at: at)

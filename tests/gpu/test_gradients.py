@@ -6,6 +6,7 @@ import torch
 from gemmforge.build.function import function_of, linked
 from gemmforge.recipe.chain_sizes import Ties, sizes_of_steps
 from gemmforge.recipe.model import Size
+from gemmforge.verify import legal_size
 from tests.support.gradients import GRADIENT_CASES, assert_right_gradients, catalogue_chains, draw
 from tests.support.prebuilt import TARGET, chain_kernels, gradient_kernels
 
@@ -36,7 +37,7 @@ def test_the_catalogue(compound, backend):
     )
     experts = 1 if chain.first_product.recipe.problem == "dense" else 5
     for m in (1, 77, 1500):
-        sizes = sizes_of_steps(chain, Size(m, 1040, 328, experts), Ties(chain))
+        sizes = sizes_of_steps(chain, legal_size(chain.first_product.recipe, Size(m, 1040, 328, experts)), Ties(chain))
         for _ in range(2):  # the second call takes the fast path
             poison_free_memory()
             assert_right_gradients(function, compound, draw(compound, "cuda", sizes=sizes))

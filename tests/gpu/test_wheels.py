@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 import torch
@@ -112,10 +111,3 @@ def test_cross_entropy(trainer, reduction, monkeypatch):
     function = trainer.training.linear_cross_entropy
     for each in function, torch.compile(function, fullgraph=True, dynamic=True):
         assert_cross_entropy(each, "cuda", (3, 1500), 1003, reduction)
-
-
-def test_the_llama_example(trainer):
-    pytest.importorskip("transformers")
-    arguments = ("-m", "examples.llama", "--kernels", trainer.__name__, "--layers", "2", "--part", "eager")
-    site = str(Path(trainer.__file__).parents[1])
-    assert python(*arguments, folder=Path(__file__).parents[2], PYTHONPATH=site).count("\nok ") == 3

@@ -93,7 +93,7 @@ def test_only_trailing_inputs_may_be_left_out():
     recipe = load(EVERYTHING)
     signature = signature_of(recipe)
     assert str(signature.for_inspect()) == "(a, b, low, slot, c=None, count=None, *, out=None)"
-    text = render_module("kernels", "1", [signature], trains=False)
+    text = render_module("kernels", "1", [signature], modules=())
     scope = {}
     exec("from __future__ import annotations\n" + text[text.index("def kernel(") : text.index("kernel.pack_a")], scope)
     parameters = inspect.signature(scope["kernel"]).parameters.values()

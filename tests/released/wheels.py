@@ -59,8 +59,10 @@ def describe_wheel(scratch, recipes):
     yield from (f"the package holds {path.name}" for path in package.iterdir() if path.name != "__pycache__")
     yield f"__version__ == {module.__version__!r}"
     for name in module.__all__:
-        if name != "training":
+        if name not in ("models", "training"):
             yield from _describe_function(name, getattr(module, name))
+    for name in ("patch", "unpatch") * hasattr(module, "models"):
+        yield from describe_signature(f"models.{name}", getattr(module.models, name))
     for name in module.training.__all__:
         yield from describe_signature(f"training.{name}", getattr(module.training, name))
     for recipe in json.loads((package / "manifest.json").read_text())["recipes"]:

@@ -195,6 +195,17 @@ def qkv(
     return rotated(q, q_weight), *(torch.empty_like(z).index_copy(0, slot, z) for z in (rotated(k, k_weight), v))
 
 
+def qkv_rope(head, a, positions, bq=None, bk=None, bv=None, q_eps=0, k_eps=0, **given):
+    rows = torch.arange(len(a), device=a.device)
+    keys = {"position": rows % max(1, min(positions, 2**31 - 1)), "slot": rows, "bq": bq, "bk": bk, "bv": bv}
+    (q, _, v), (_, k, _) = (qkv(head, a, **keys, **given, eps=eps) for eps in (q_eps, k_eps))
+    return q, k, v
+
+
+def rms_factors(a, b, x, weight, eps):
+    return x * weight, (x.square().mean(-1) + eps).rsqrt()
+
+
 def residual_norm(a, b, residual, weight, eps):
     out = residual + F.linear(a, b)
     return out, out * weight, (out.square().mean(-1) + eps).rsqrt()
@@ -319,10 +330,11 @@ HANDWRITTEN = {
     "rope": rope,
     **{f"qkv{norm}_{head}": functools.partial(qkv, head) for norm in ("", "_norm") for head in (64, 128)},
     "swiglu_parts": lambda a, w_gate, w_up, rstd: swiglu(F.linear(a * rstd[:, None], torch.cat((w_gate, w_up)))),
-    "residual_norm": residual_norm,
-    "rms_factors": lambda a, b, x, weight, eps: (x * weight, (x.square().mean(-1) + eps).rsqrt()),
+    **{f"qkv{norm}_rope_{head}": functools.partial(qkv_rope, head) for norm in ("", "_norm") for head in (64, 128)},
+    **dict.fromkeys(("residual_norm", "residual_norm_f32"), residual_norm),
+    **dict.fromkeys(("rms_factors", "rms_factors_f32"), rms_factors),
     "scale_rows": lambda a, b, x, factor: x * factor[:, None],
-    "linear_residual": lambda a, b, residual: F.linear(a, b) + residual,
+    **dict.fromkeys(("linear_residual", "linear_residual_f32"), lambda a, b, residual: F.linear(a, b) + residual),
     "cross_entropy_train": cross_entropy_train,
     "cross_entropy_again": cross_entropy_again,
     "weight_grad_bf16": lambda a, b, grad: grad + a.T @ b,
@@ -332,6 +344,7 @@ HANDWRITTEN = {
     "greedy": lambda a, b: F.linear(a, b).argmax(-1),
     "sample": sample,
     "cross_entropy": cross_entropy,
+    "logits_and_loss": lambda a, b, target: (F.linear(a, b), cross_entropy(a, b, target)[0]),
     "fp8_amax": lambda a, b, scale: (F.linear(a, b) * scale, F.linear(a, b).abs().max()),
     "quant_fp8": lambda a, b: quantise_fp8(F.linear(a, b)),
     "swiglu_fp8": lambda a, b, bias: quantise_fp8(swiglu(F.linear(a, b, bias))),

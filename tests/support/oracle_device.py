@@ -1,16 +1,25 @@
 """A device whose kernels are the float64 reference, so that tests of all around a kernel need no compiler."""
 
+import importlib
+import zipfile
+
+import pytest
+
+from gemmforge.autodiff.sources import recipes_for
 from gemmforge.build.files import sha256
 from gemmforge.build.results import Results
 from gemmforge.build.store import Built
 from gemmforge.epilogue.totals import totals_of_tiles
 from gemmforge.oracle import reference_function
+from gemmforge.package.wheel import write_wheel
 from gemmforge.plan.plan import Plan
+from gemmforge.recipe.chain import Chain
 from gemmforge.recipe.signature import signature_of
 from gemmforge.runtime.binary import Binary
 from gemmforge.runtime.function import Function
 from gemmforge.runtime.launch import Launch, Phase, View
 from gemmforge.runtime.shapes import PACKED_SHAPE, Dim
+from gemmforge.targets import DEFAULT_TARGET
 
 
 def whole_views(recipe):
@@ -70,3 +79,16 @@ def made_up(recipe, target, tile_n, out):
     source.write_text(f"# {plan.label}\n")
     binary.write_bytes(image)
     return Built(recipe, plan, whole_views(recipe), source, binary, sha256(image), False, {}, Results(folder, ""))
+
+
+def wheel_on_oracles(name, sources, folder):
+    """The imported wheel of these recipes and chains."""
+    recipes, chains = recipes_for(sources), [each for each in sources if isinstance(each, Chain)]
+    kernels = [made_up(recipe, DEFAULT_TARGET, 128, folder) for recipe in recipes]
+    zipfile.ZipFile(write_wheel(name, "1.0", kernels, folder, chains=chains)).extractall(folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        module = importlib.import_module(name)
+    for recipe in recipes:
+        module._functions[recipe.name]._open_device = lambda where, recipe=recipe: OracleDevice(recipe)
+    return module

@@ -1,21 +1,15 @@
 """The catalogue's `training` functions in plain PyTorch, and a check of their gradients on any device."""
 
 import functools
-import importlib
-import zipfile
 
-import pytest
 import torch
 from torch.nn import functional as F
 
-from gemmforge.autodiff.sources import recipes_for
 from gemmforge.package.training import FOLDER, read_pairing
-from gemmforge.package.wheel import write_wheel
 from gemmforge.paths import RECIPES
 from gemmforge.recipe.chain import Chain
 from gemmforge.recipe.load import find_recipe_files, load_file
-from gemmforge.targets import DEFAULT_TARGET
-from tests.support.oracle_device import OracleDevice, made_up
+from tests.support.oracle_device import wheel_on_oracles
 
 PAIRINGS = {path.stem: read_pairing(path) for path in sorted((RECIPES / FOLDER).glob("*.py"))}
 K, H, N = 72, 136, 40
@@ -33,15 +27,7 @@ def needed_chains():
 
 
 def trainer_on_oracles(folder):
-    recipes = recipes_for(needed())
-    kernels = [made_up(recipe, DEFAULT_TARGET, 128, folder) for recipe in recipes]
-    zipfile.ZipFile(write_wheel("trainer", "1.0", kernels, folder, chains=needed_chains())).extractall(folder)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(folder)
-        module = importlib.import_module("trainer")
-    for recipe in recipes:
-        module._functions[recipe.name]._open_device = lambda where, recipe=recipe: OracleDevice(recipe)
-    return module
+    return wheel_on_oracles("trainer", needed(), folder)
 
 
 def _prenorm_mlp(x, norm_weight, gate, up, down):

@@ -32,6 +32,11 @@ def awaited(read: Value) -> list[Value]:
     return [value for value in in_order(read.args) if value.op in ("acc", "read", *STRUCTURAL)]
 
 
+def is_lookup(read: Value) -> bool:
+    """Whether it reads a table by values that were read, or by rows and columns that were computed."""
+    return bool(awaited(read)) or (all(read.varies) and read.detail.is_table)
+
+
 class EarlyReads:
     """`preloads` go a subtile ahead, and `lookups`, whose indices are among those, serve every subtile of a tile.
 
@@ -59,7 +64,7 @@ class EarlyReads:
 
     def _choose_preloads(self, segments: int, preloading: Preloading) -> None:
         registers = 0
-        for read in (read for read in self._reads if not awaited(read)):
+        for read in (read for read in self._reads if not is_lookup(read)):
             of_segment = segments > 1 and read.varies[1]
             room = min(preloading.registers - registers, _FEW_REGISTERS if of_segment else preloading.registers)
             spread = preloading.shuffles and self._can_spread(read)
@@ -72,7 +77,7 @@ class EarlyReads:
 
     def _choose_lookups(self, preloading: Preloading) -> None:
         registers = 0
-        for read in (read for read in self._reads if awaited(read)):
+        for read in (read for read in self._reads if is_lookup(read)):
             indexed = all(source in self.preloads or source in self.lookups for source in awaited(read))
             if indexed and (preloading.one_subtile or self._repeats(read)):
                 registers += self.words(read)

@@ -1,6 +1,7 @@
 """The leaves of a lowered epilogue: inputs, constants and the problem's sizes."""
 
 import math
+from dataclasses import replace
 from fractions import Fraction
 
 from ...dtypes import I32, I64, Kind
@@ -80,7 +81,8 @@ class Reads:
         assert source.dtype
         rank = source.per_expert + (len(source.table) or bool(source.shape.rows) + bool(source.shape.cols))
         storage = self._make.storage(source.dtype)
-        return TensorChunk(source.name, source.dtype, storage, rank, piece, transposed=source.column_major)
+        chunk = TensorChunk(source.name, source.dtype, storage, rank, piece, transposed=source.column_major)
+        return replace(chunk, is_table=bool(source.table))
 
     def stored(self, tensor: TensorChunk, index: list[Value]) -> Value:
         dtype = tensor.dtype

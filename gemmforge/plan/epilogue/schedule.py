@@ -11,7 +11,7 @@ from ..arguments import SWIZZLE_BYTES, SWIZZLE_PERIOD, TmaCoordinate
 from . import costs
 from .lanes import Lanes, classify, period_of
 from .layout import GroupOwners, Layout
-from .preloads import EarlyReads, Preloading, awaited
+from .preloads import EarlyReads, Preloading, is_lookup
 from .program import TileProgram
 from .values import Domain, OutputStore, TensorChunk, Value
 
@@ -175,7 +175,9 @@ class Schedule:
 
         It counts their rows' addresses, and the members of splits that threads exchange, which wait beside them.
         """
-        reads = [read for read in self.direct_reads if read.domain and awaited(read) and read not in self.early.lookups]
+        reads = [
+            read for read in self.direct_reads if read.domain and is_lookup(read) and read not in self.early.lookups
+        ]
         rows = sum(len(self.layouts[read.domain].rows.offsets) for read in reads if read.domain)
         members = [value for value in self.reductions if value.op == "member" and self.owners(value).warps > 1]
         loaded = sum(map(self.early.words, reads))

@@ -64,6 +64,7 @@ class TensorChunk:
     row_list: "TensorChunk | None" = None  # the input that scatters this output's rows
     workspace: bool = False  # the call's own, and indexed by the problem's rows
     swizzled: tuple["Value", ...] = ()  # how many rows and columns its flat last dimension holds
+    is_table: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from ....epilogue.ir import Reduce, in_order
+from ....epilogue.ir import Acc, Reduce, in_order
 from ....recipe.model import Recipe
 from ....targets import Backend, Target
 from ...epilogue.lower import lower
@@ -40,7 +40,9 @@ class TileShapes:
 
     def defaults(self) -> list[list[Plan]]:
         """As `Planner.default_shapes`."""
-        if self.mma.kind == "dequantised_in_registers":
+        if self.mma.kind == "direct" and not self._uses_product:
+            offered = self._epilogue_only_defaults()
+        elif self.mma.kind == "dequantised_in_registers":
             offered = self._register_defaults()
         elif self.mma.kind == "dequantised_in_shared":
             offered = [[self._as_deep_in_32_bits(shape) for shape in shapes] for shapes in self._shared_defaults()]
@@ -102,6 +104,15 @@ class TileShapes:
             *(unswapped if self._reduces_along_n else [[self._swapped(16, 64, 128)] * (narrow.tile_n == 64)]),
             [self._for_decoding(16), self._swapped(16, 64), self._swapped(32, 64)],
         ]
+
+    def _epilogue_only_defaults(self) -> list[list[Plan]]:
+        """Such a kernel is called with K = 0, and is bound by DRAM. One tile suits every M, taken row by row."""
+        shapes = (self._one_consumer(m, n) for m, n in ((128, 128), (128, 256), (64, 128), (64, 256)))
+        return [[replace(self._one_swizzle_deep(shape), stages=2, group_m=1, stream_k=False) for shape in shapes]]
+
+    @property
+    def _uses_product(self) -> bool:
+        return any(isinstance(node, Acc) for node in in_order(self.recipe.program.results.values()))
 
     @property
     def _reduces_along_n(self) -> bool:

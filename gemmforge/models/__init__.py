@@ -1,0 +1,1 @@
+"""What a wheel's `models` module runs: `transformers` models on the catalogue's chains."""
