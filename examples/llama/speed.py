@@ -20,17 +20,18 @@ _TURN_SECONDS = 0.01
 
 
 def training_calls(models: Models, batch: int, length: int, head: bool) -> Calls:
-    """Both passes, with no optimiser."""
-    stock = models["stock"]
-    tokens = _tokens(stock, batch, length)
-    d_hidden = torch.randn(batch, length, stock.config.hidden_size, device=stock.device, dtype=stock.dtype)
+    """Both passes, with no optimiser. The embedding goes with the head: it too would outweigh so few layers."""
+    tokens = _tokens(models["stock"], batch, length)
+    embedded = models["stock"].get_input_embeddings()(tokens).detach()
+    d_hidden = torch.randn_like(embedded)
 
     def step(model: Any) -> None:
         model.train()
         if head:
             model(tokens, labels=tokens, use_cache=False).loss.backward()
         else:
-            model(tokens, use_cache=False).last_hidden_state.backward(d_hidden)
+            given = embedded.detach().requires_grad_()
+            model(inputs_embeds=given, use_cache=False).last_hidden_state.backward(d_hidden)
         model.zero_grad()
 
     return {name: partial(step, model) for name, model in _contenders(models, head).items()}

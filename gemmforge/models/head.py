@@ -16,6 +16,8 @@ HEAD: tuple[Part, ...] = ((("lm_head",), nn.Linear, False),)
 def head_forward(stock: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(stock)  # `generate` and `Trainer` read its signature
     def forward(self: Any, *args: Any, return_dict: bool | None = None, **kwargs: Any) -> Any:
+        if not hasattr(self, "_stock"):  # unpatched since, but a wrapper such as `Trainer`'s autocast still holds this
+            return stock(self, *args, return_dict=return_dict, **kwargs)
         require_unchanged(self, HEAD, "")
         require_bfloat16(self.lm_head.weight)
         model = _WithoutHead(self)

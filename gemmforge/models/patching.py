@@ -15,6 +15,7 @@ import torch
 from .architectures import ARCHITECTURES
 from .head import head_forward
 from .layer import layer_forward, norm_forward
+from .refusals import is_replaced
 from .survey import Survey, modeling_of, stock_class, survey
 
 
@@ -34,6 +35,8 @@ def unpatch(model: Any) -> None:
     for name, module in modules.items():
         if stock_class(module) is type(module):
             raise ValueError(f"{name or 'The model'} has become a {type(module).__name__}, so its patch has to stay.")
+        if "forward" in vars(module) and not hasattr(module, "lm_head"):
+            raise ValueError(f"Other code has wrapped the patched `forward` of {name}. Undo that first.")
     for module in modules.values():
         vars(module).pop("_fused_parts", None)
         module.__class__ = stock_class(module)
@@ -52,8 +55,11 @@ def _fused_class(package: str, stock: Any) -> type:
         "_architecture": ARCHITECTURES[model_type],
     }
     if stock.__name__.endswith("ForCausalLM"):
-        loss = importlib.import_module("transformers.loss.loss_utils").LOSS_MAPPING["ForCausalLM"]
-        members |= {"forward": head_forward(stock.forward), "_stock_loss": staticmethod(loss)}
+        loss = importlib.import_module("transformers.loss.loss_utils").ForCausalLMLoss
+        members |= {
+            "forward": head_forward(stock.forward),
+            "_stock_loss": None if is_replaced(loss) else staticmethod(loss),
+        }
     else:
         members["forward"] = layer_forward if stock.__name__.endswith("DecoderLayer") else norm_forward
     return type(stock.__name__, (stock,), members)

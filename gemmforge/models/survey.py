@@ -4,6 +4,7 @@ import functools
 import importlib
 import re
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -76,11 +77,8 @@ def survey(model: Any, kernels: ModuleType) -> Survey:
         _require_patchable(model, "it", stock("ForCausalLM"))
         _require_stock(model, HEAD, "")
 
-    kinds = {kind for parts in layers.values() for _, kind, _ in parts if kind.__module__ == modeling.__name__}
-    functions = {f"{kind.__name__}.forward": vars(kind)["forward"] for kind in (*kinds, stock("DecoderLayer"))}
-    functions |= {name: getattr(modeling, name) for name in ("apply_rotary_pos_emb", "rotate_half")}
-    for name in (name for name, function in functions.items() if is_replaced(function)):
-        raise UnservedError(f"other code has replaced transformers' {name}", "Leave that patch out.")
+    kinds = {kind for parts in layers.values() for path, kind, _ in parts if path[-1] != "act_fn"}
+    _require_stock_code(modeling, [*kinds, stock("DecoderLayer"), *[stock("ForCausalLM")] * has_head])
     found = Survey(architecture, layers, base.norm, has_head)
     _require_weights(base, model.lm_head if has_head else base.norm)
     _require_functions(found, kernels)
@@ -135,6 +133,13 @@ def _require_patchable(module: nn.Module, name: str, kind: type) -> None:
 def _require_stock(owner: nn.Module, parts: tuple[Part, ...], name: str) -> None:
     if why := change_in(owner, parts, name):
         raise UnservedError(why, "They serve stock layers, with hooks only on whole layers. Merge adapters first.")
+
+
+def _require_stock_code(modeling: ModuleType, kinds: Iterable[Any]) -> None:
+    functions = {f"{kind.__name__}.forward": kind.forward for kind in kinds}
+    functions |= {name: getattr(modeling, name) for name in ("apply_rotary_pos_emb", "rotate_half")}
+    if replaced := sorted(name for name, function in functions.items() if is_replaced(function)):
+        raise UnservedError(f"other code has replaced transformers' {', '.join(replaced)}", "Leave that patch out.")
 
 
 def _require_weights(*modules: nn.Module) -> None:

@@ -70,6 +70,24 @@ def test_hidden_states_attentions_and_the_routers_loss(kernels):
     assert len(ours(**padded_batch(), return_dict=False)) == 3
 
 
+@pytest.mark.parametrize("normalised", [False, True])
+def test_two_of_eight_experts(kernels, normalised):
+    """Rounding gives a few tokens other experts, so most tokens are compared."""
+    keys = {"num_experts_per_tok": 2, "norm_topk_prob": normalised, "moe_intermediate_size": 256}
+    tokens = padded_batch(length=60)["input_ids"][:1]
+    ours, stock = (model(tokens).logits.float() for model in pair(kernels, "qwen3_moe", **keys))
+    assert ((ours - stock).norm(dim=-1) / stock.norm(dim=-1)).quantile(0.8) < 0.03
+
+
+def test_a_model_on_the_meta_device_can_be_patched(kernels):
+    stock, tokens = tiny("llama"), padded_batch()["input_ids"]
+    with torch.device("meta"):
+        ours = kernels.models.patch(transformers.AutoModelForCausalLM.from_config(stock.config, dtype=torch.bfloat16))
+    ours.load_state_dict(stock.state_dict(), assign=True)
+    ours.model.rotary_emb = stock.model.rotary_emb
+    assert_close(ours(tokens).logits, stock(tokens).logits)
+
+
 @pytest.mark.parametrize("model_type", ["llama", "mistral", "qwen2", "qwen3", "qwen3_moe"])
 def test_attention_gets_the_stock_arguments(kernels, model_type):
     def spy(module, q, k, v, mask, **keys):
@@ -116,6 +134,19 @@ def test_gradients_flow_through_both_logits_and_loss_in_eval_mode(kernels):
         output = model(**padded_batch())
         (output.loss + output.logits[0].float().square().mean()).backward()
     assert_close(*(model.lm_head.weight.grad for model in models))
+
+
+def test_trainer_with_accumulation_and_mixed_precision(kernels, tmp_path):
+    batch, logs = padded_batch(), []
+    rows = [{name: each[at] for name, each in batch.items()} for at in (0, 1)]
+    keys = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 2, "max_steps": 3, "learning_rate": 1e-3}
+    arguments = transformers.TrainingArguments(tmp_path, **keys, bf16=True, use_cpu=True, save_strategy="no")
+    ours, stock = (model.float() for model in pair(kernels, "llama"))
+    for model in ours, stock:
+        trainer = transformers.Trainer(model, arguments, train_dataset=rows)
+        logs.append([trainer.train().training_loss, trainer.evaluate(rows)["eval_loss"]])
+    assert logs[0] == pytest.approx(logs[1], rel=0.01)
+    assert_close(kernels.models.unpatch(ours)(**batch).loss, stock(**batch).loss)
 
 
 def test_a_hook_on_a_whole_layer_acts(kernels):

@@ -77,6 +77,15 @@ def test_other_code_in_the_model_is_refused(kernels, monkeypatch):
     assert_refused(kernels, tiny("llama"), "replaced transformers' LlamaMLP.forward")
 
 
+def test_a_replaced_class_is_refused(kernels, monkeypatch):
+    class Doubled(modeling_llama.LlamaMLP):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    monkeypatch.setattr(modeling_llama, "LlamaMLP", Doubled)
+    assert_refused(kernels, tiny("llama"), "Doubled.forward")
+
+
 def test_float32_needs_autocast_to_bfloat16(kernels, capsys):
     model = kernels.models.patch(tiny("llama").float())
     assert "under bfloat16 autocast" in capsys.readouterr().err

@@ -15,6 +15,8 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 
 from tests.support.gradients import catalogue_chain, differentiable, draw, on_oracles, written
 from tests.support.inline import group, tensor
+from tests.support.models import model_sources, padded_batch, tiny
+from tests.support.oracle_device import wheel_on_oracles
 from tests.support.training import trainer_on_oracles
 
 WHOLE = Replicate()
@@ -130,12 +132,27 @@ def check_fsdp(mesh):
         close(have.grad, want.grad)
 
 
+def check_fsdp_of_a_patched_model(mesh):
+    with tempfile.TemporaryDirectory() as folder:
+        kernels = wheel_on_oracles("modeller", model_sources(), Path(folder))
+        whole, sharded, batch = *(kernels.models.patch(tiny("qwen3").train()) for _ in "ws"), padded_batch()
+        sharded.float()
+        for module in (*sharded.model.layers, sharded):
+            fully_shard(module, mesh=mesh, mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32))
+        for model in whole, sharded:
+            model(**batch).loss.backward()
+    for have, want in zip(sharded.parameters(), whole.parameters(), strict=True):
+        close(have.grad, want.grad)
+    with pytest.raises(ValueError, match="FSDP"):
+        kernels.models.unpatch(sharded)
+
+
 def main(store, rank):
     patience = datetime.timedelta(seconds=120)
     dist.init_process_group("gloo", f"file://{store}", patience, world_size=2, rank=int(rank))
     torch.manual_seed(0)
     mesh = init_device_mesh("cpu", (2,))
-    for each in (check_recipes, check_chains, check_cross_entropy, check_fsdp):
+    for each in (check_recipes, check_chains, check_cross_entropy, check_fsdp, check_fsdp_of_a_patched_model):
         each(mesh)
     dist.barrier()
     dist.destroy_process_group()
