@@ -126,10 +126,9 @@ class ChainTask(PassesTask):
         def compiled(sets: Sequence[dict[str, Any]]) -> tuple[Forward, str]:
             return machine.compile(in_pytorch(chain, sizes, sets)), "torch.compile"
 
-        makers: dict[str, Maker] = {
-            OURS: lambda _: self._ours(machine),
-            BARE: lambda sets: (products_alone(chain, sizes, sets), "the library's products alone"),
-        }
+        makers: dict[str, Maker] = {OURS: lambda _: self._ours(machine)}
+        if chain.first_product.multiplies:
+            makers[BARE] = lambda sets: (products_alone(chain, sizes, sets), "the library's products alone")
         eager: dict[str, Maker] = {"eager": lambda sets: (in_pytorch(chain, sizes, sets), "PyTorch, eager")}
         return makers | (eager | {"compile": compiled} if self.pytorch else {})
 

@@ -116,7 +116,7 @@ def _recipe(origin: Path, name: str | None = None) -> str:
         if line.startswith("# yaml-language-server"):  # its path holds only in the catalogue
             continue
         if key == "name" and name:
-            line = "_".join([f"name: {name}", *re.findall(r"\$\w+?(?=_|\b)|\$\{\w+\}", line.partition("#")[0])])
+            line = "".join([f"name: {name}", *re.findall(r"_?\$(?:\w+?(?=_|\b)|\{\w+\})", line.partition("#")[0])])
         if key in meanings:
             used.add(key)
             lines.append(f"# {meanings[key]}")

@@ -60,6 +60,13 @@ def test_a_chain_is_timed_with_its_backward_pass(tmp_path):
     assert "Peak memory" in table([row])
 
 
+def test_a_chain_with_no_product_has_no_bare_baseline(tmp_path):
+    compound = catalogue_chain("rms_norm")
+    row = measured(partial(ChainTask, compound=compound), compound.recipes, Size(24, 64, 16), tmp_path)
+    assert (list(row.figures), row.failures) == (["ours", "eager", "compile"], {})
+    assert "rms_norm" in table([row])
+
+
 def test_wrong_gradients_are_not_timed(tmp_path, monkeypatch):
     monkeypatch.setitem(POINTWISE, "silu", replace(POINTWISE["silu"], derivative=("g",)))
     compound = differentiable("out = silu(acc)")
