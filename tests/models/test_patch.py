@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -154,6 +155,13 @@ def test_a_hook_on_a_whole_layer_acts(kernels):
     for model in models:
         model.model.layers[0].register_forward_hook(lambda layer, given, hidden: hidden.flip(-1))
     assert_close(*(model(padded_batch()["input_ids"]).logits for model in models))
+
+
+def test_the_readme(kernels, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gemmforge_catalogue", kernels)
+    source = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "README.md").read_text(), re.DOTALL)[0]
+    exec(source, {"model": (model := tiny("qwen3"))})
+    assert model.train()(**padded_batch()).logits is None
 
 
 def test_the_wheel_imports_transformers_only_to_patch(kernels):

@@ -179,7 +179,7 @@ def test_the_readme(tmp_path, monkeypatch, kernels_of, install):
     assert "my_kernels/recipes/swiglu_fp8.yaml" in run_commands("../README.md")
     install("my_kernels", kernels_of(recipe))
     x, weight = torch.randn(5, 64).bfloat16(), torch.randn(512, 64).bfloat16()
-    made = run_python(*blocks("../README.md", "python"), x=x, weight=weight)
+    made = run_python(blocks("../README.md", "python")[1], x=x, weight=weight)
     assert (made["out"].shape, made["scale"].shape) == ((5, 256), (5, 2))
 
 
