@@ -23,7 +23,7 @@ from tests.support.models import (
 from tests.support.prebuilt import TARGET, chain_kernels
 
 pytestmark = pytest.mark.gpu
-WIDER = {"device": "cuda", "hidden_size": 328, "intermediate_size": 520, "num_attention_heads": 6}
+WIDER = {"device": "cuda", "hidden_size": 360, "intermediate_size": 520, "num_attention_heads": 6}
 WIDER |= {"num_key_value_heads": 2, "initializer_range": 0.05}
 
 
