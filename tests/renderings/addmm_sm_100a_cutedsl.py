@@ -694,23 +694,16 @@ INPUTS = (StagedTile(0, ACC_LAYOUT, "bf16", box_cols=32, box_stride=8192, transp
 
 
 def request_first_inputs(arguments, work, count):
+    """Only those that have a buffer. Prefetching the others into L2 was measured to be up to 12% slower."""
     first, stride = owned_subtiles()
-    for turn in range(SUBTILES):
+    for turn in range(PREFETCH):
         i = first + turn * stride
-        if turn < PREFETCH:
-            when(has_subtile(i), partial(request_inputs, arguments, subtile_at(work, i), count + turn))
-        else:  # it has no buffer yet, but can come as far as L2
-            when(has_subtile(i), partial(prefetch_inputs, arguments, subtile_at(work, i)))
+        when(has_subtile(i), partial(request_inputs, arguments, subtile_at(work, i), count + turn))
 
 
 def owned_subtiles():
     """The first of those that this CTA finishes, and their stride."""
     return 0, 1
-
-
-def prefetch_inputs(arguments, work):
-    for tensor_map, _, coordinates in input_copies(arguments, work, I32(0)):
-        primitives.cp_async_bulk_tensor_prefetch(tensor_map, coordinates, [])
 
 
 def request_inputs(arguments, work, count):
