@@ -1070,14 +1070,37 @@ def reduce(x, name, fine, coarse, axis, run=1):
     combine = {"maximum": maximum, "add": add}[name]
     size = fine.shape[axis] // coarse.shape[axis]
     groups = [group_of(offset, size, run) for offset in fine[axis].offsets]
-    members = [[i for i, own in enumerate(groups) if own == group] for group in coarse[axis].offsets]
+    held = [sorted(set(groups)) if side == axis else fine[side].offsets for side in (0, 1)]
+    members = [[i for i, own in enumerate(groups) if own == group] for group in held[axis]]
     lines = fill(x, fine) if axis else transposed(fill(x, fine))
     lines = [[fold([line[i] for i in group], combine) for group in members] for line in lines]
     rows = lines if axis else transposed(lines)
     merged = [bit for bit, stride in fine[axis].strides if run <= stride < size * run]
-    for bit in (bit for bit in merged if bit < 5):
-        rows = [[combine(part, cute.arch.shuffle_sync_bfly(part, 1 << bit)) for part in line] for line in rows]
+    rows = across_lanes(rows, held, combine, coarse, [bit for bit in merged if bit < 5])
     return Fragment(rows)
+
+
+def across_lanes(rows, held, combine, layout, lane_bits):
+    """`held` is the offsets of `rows`. Where the layout gives two lanes different groups, each sends only the other's."""
+    parts = {
+        (row, col): part
+        for row, line in zip(held[0], rows, strict=True)
+        for col, part in zip(held[1], line, strict=True)
+    }
+    for bit in lane_bits:
+        down, across = (dict(side.strides).get(bit, 0) for side in layout)
+        pairs = {
+            (row, col): (part, parts[row + down, col + across])
+            for (row, col), part in parts.items()
+            if not (row & down or col & across)
+        }
+        if down or across:
+            upper = (lane_index() & (1 << bit)) != 0
+            pairs = {place: (where(upper, high, low), where(upper, low, high)) for place, (low, high) in pairs.items()}
+        parts = {
+            place: combine(kept, cute.arch.shuffle_sync_bfly(sent, 1 << bit)) for place, (kept, sent) in pairs.items()
+        }
+    return [[parts[row, col] for col in layout.cols.offsets] for row in layout.rows.offsets]
 
 
 def fold(values, combine):

@@ -59,6 +59,14 @@ class Axis:
         if self.length % period or (run != even_part and any(stride >= even_part for _, stride in self.strides)):
             raise NoLayoutError
 
+    def halved(self, bit: int) -> "Axis | None":
+        """Threads that differ in that bit keep half of the positions each, and their runs if they can."""
+        for stride in reversed(powers(1, 2 * self.length)):
+            if all(offset ^ stride in self.offsets for offset in self.offsets):
+                offsets = tuple(offset for offset in self.offsets if not offset & stride)
+                return Axis(self.length, offsets, tuple(sorted((*self.strides, (bit, stride)))))
+        return None
+
     @property
     def bits(self) -> set[int]:
         return {bit for bit, _ in self.strides}
@@ -80,6 +88,16 @@ class Layout(NamedTuple):
         else:
             cols = self.cols.at_span(domain.cols / members).split(run, members)
         return Layout(self.rows.at_span(domain.rows), cols)
+
+    def reduce_scattered(self, fine: "Layout", warp_size: int) -> "Layout":
+        """Of a reduction's result. Lanes that would hold copies divide the groups, which takes fewer shuffles."""
+        rows, cols = self
+        for bit in sorted(bit for bit in fine.bits - self.bits if 1 << bit < warp_size):
+            if fewer := rows.halved(bit):
+                rows = fewer
+            elif fewer := cols.halved(bit):
+                cols = fewer
+        return Layout(rows, cols)
 
     @property
     def shape(self) -> tuple[int, int]:

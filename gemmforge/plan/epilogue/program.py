@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ...epilogue import ir
 from .finish import Finish
-from .values import ACCUMULATOR, Domain, OutputStore, TensorChunk, Value
+from .values import ACCUMULATOR, STRUCTURAL, Domain, OutputStore, TensorChunk, Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,19 @@ class TileProgram:
     def domains(self) -> list[Domain]:
         used = {value.domain for value in self.values if value.domain} | {store.domain for store in self.stores}
         return sorted(used | {ACCUMULATOR})
+
+    @cached_property
+    def last_reductions(self) -> dict[Domain, Domain]:
+        """The domains that only reductions of one other domain lead into, and nothing leads out of. With that other."""
+        moves = [value for value in self.values if value.op in STRUCTURAL]
+        left = {arg.domain for value in moves for arg in value.args}
+        found: dict[Domain, Domain] = {}
+        for domain in self.domains:
+            ways = {(value.op, value.args[0].domain) for value in moves if value.domain == domain}
+            if domain not in {*left, ACCUMULATOR} and len(ways) == 1:
+                op, source = ways.pop()
+                found |= {domain: source} if op == "reduce" and source else {}
+        return found
 
     @property
     def combiners(self) -> list[str]:

@@ -68,6 +68,10 @@ class StagedTile:
         return TmaCoordinate("n0", self.domain.cols)
 
 
+def _is_about_full_size(domain: Domain) -> bool:
+    return domain.rows <= 1 and domain.cols <= 4
+
+
 def _side_by_side(tiles: Iterable[StagedTile]) -> list[StagedTile]:
     placed: list[StagedTile] = []
     for tile in tiles:
@@ -104,7 +108,12 @@ class Schedule:
     ) -> None:
         self.program = program
         self.warp_size = warp_size
-        self.layouts = {domain: layout.of_domain(domain) for domain in program.domains}
+        self._with_copies = {domain: layout.of_domain(domain) for domain in program.domains}
+        self.layouts = self._with_copies | {
+            domain: self._with_copies[domain].reduce_scattered(self._with_copies[source], warp_size)
+            for domain, source in program.last_reductions.items()
+            if preloading.shuffles and not _is_about_full_size(domain)
+        }
         reads = [value for value in program.values if value.op == "read"]
         self.staged_reads = {
             read: staging
@@ -146,7 +155,7 @@ class Schedule:
         """Worth it for tensors about as large as the product, which are read or written in place."""
         axes = [value.detail if value.op == "position" else None for value in index[-2:]]
         in_place = axes == ([1, 0] if tensor.transposed else [0, 1]) and all(i.op == "batch" for i in index[:-2])
-        if not in_place or (tensor.transposed and self.program.moves_rows) or domain.rows > 1 or domain.cols > 4:
+        if not in_place or (tensor.transposed and self.program.moves_rows) or not _is_about_full_size(domain):
             return None
         if tensor.swizzled:
             return None
@@ -194,7 +203,7 @@ class Schedule:
         """Of the groups that a reduction or an interleaved split draws from."""
         fine, coarse = value.args[0].domain, value.domain
         assert fine and coarse
-        return GroupOwners.between(self.layouts[fine], self.layouts[coarse], self.warp_size)
+        return GroupOwners.between(self.layouts[fine], self._with_copies[coarse], self.warp_size)
 
     @property
     def masks_edges(self) -> bool:
@@ -264,10 +273,15 @@ class Schedule:
         stores = [store for store in self.program.stores if store.segment == segment]
         values = in_order(root for store in stores for root in (store.value, *store.index))
         slots = sum(costs.issue_slots(value.op) * self.registers(value) for value in values)
-        for value in set(values).intersection(self.reductions):
-            owners = self.owners(value)
-            exchanges = 4 * (owners.lanes.bit_length() - 1) + (2 * owners.warps if owners.warps > 1 else 0)
-            slots += self.registers(value) * (owners.registers - 1 + exchanges)
+        slots += sum(map(self._reduction_slots, set(values).intersection(self.reductions)))
         for store in stores:
             slots += self.layouts[store.domain].registers * (1 if store in self.staged_stores else 6)
         return slots
+
+    def _reduction_slots(self, value: Value) -> int:
+        assert value.domain
+        owners, kept = self.owners(value), self.registers(value)
+        copies = self._with_copies[value.domain].registers // self.layouts[value.domain].registers
+        butterflies = (owners.lanes // copies).bit_length() - 1
+        exchanges = 6 * (copies - 1) + 4 * butterflies + (2 * owners.warps if owners.warps > 1 else 0)
+        return kept * (copies * (owners.registers - 1) + exchanges)
