@@ -55,6 +55,11 @@ def _shape(recipe: Recipe, name: str, dtype: str) -> str:
 
 def _plan(spec: KernelSpec[FamilyParams]) -> list[str]:
     plan = spec.plan
+    if plan.epilogue_only:
+        return [
+            f"tiles of {plan.tile_m} x {plan.tile_n}, {plan.warps} warps each",
+            "there is no mainloop, since the epilogue does not read acc",
+        ]
     lines = {
         f"tiles of {plan.tile_m} x {plan.tile_n} x {plan.tile_k}, {plan.stages} stages, {plan.warps} warps each": True,
         f"the mainloop is {spec.mainloop.description}": spec.mainloop.kind != "direct",

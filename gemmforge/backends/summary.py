@@ -24,7 +24,8 @@ def _recipe(spec: KernelSpec[FamilyParams]) -> Iterator[str]:
 
 
 def _roles(spec: KernelSpec[FamilyParams]) -> Iterator[str]:
-    yield f"The mainloop is {spec.mainloop.description}. Warp roles:"
+    mainloop = "There is no mainloop" if spec.plan.epilogue_only else f"The mainloop is {spec.mainloop.description}"
+    yield f"{mainloop}. Warp roles:"
     first = 0
     for role in spec.roles:
         warps = f"{first}-{first + role.warps - 1}" if role.warps > 1 else str(first)

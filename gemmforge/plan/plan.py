@@ -30,6 +30,7 @@ class Plan:
     split_k: bool = False  # a launch may split a tile's K among the CTAs of a cluster
     stream_k: bool = False  # a launch may share the last wave's K among all CTAs, through a workspace
     least_width: int = 0  # if set, the tile is dynamic: a launch may narrow it to this, in whole subtiles
+    epilogue_only: bool = False  # the kernel has no mainloop, so `tile_k` and `stages` play no part
     subtile_n: int = _stored_as("slice_n", 64)  # accumulator columns in an epilogue subtile
     subtile_m: int = _stored_as("slice_m", 0)  # its rows, if it has all the columns; 0 is all
     buffers: int = 2  # subtiles of output in flight
@@ -80,6 +81,8 @@ class Plan:
     @property
     def label(self) -> str:
         """A short name for people and files. Plans that differ in a minor field may share it."""
+        if self.epilogue_only:
+            return f"{self.tile_m}x{self.tile_n}_epilogue_only"
         marks = {
             "pingpong": self.consumers > 1,
             "swap": self.swap_ab,

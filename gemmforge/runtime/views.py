@@ -117,14 +117,20 @@ class CallViews:
             self._lender = region.views[0].name
 
     def _placeholder(self, empty: torch.Tensor, align: int) -> torch.Tensor:
-        if self.zeros is None:
-            self.zeros = torch.zeros(_ZERO_BYTES, dtype=torch.uint8, device=empty.device)
         row = _padded(1, empty, max(align, _MAP_ALIGN))
-        return self.zeros.view(empty.dtype).as_strided(empty.shape, (row,) * (empty.dim() - 1) + (1,))
+        return self._zeros(empty.device).view(empty.dtype).as_strided(empty.shape, (row,) * (empty.dim() - 1) + (1,))
+
+    def _zeros(self, device: torch.device) -> torch.Tensor:
+        if self.zeros is None:
+            self.zeros = torch.zeros(_ZERO_BYTES, dtype=torch.uint8, device=device)
+        return self.zeros
 
     def _add_absent(self, region: Region) -> None:
         """The kernel discards what it reads of this input. So the start of `b` serves, and nothing is allocated."""
-        lender, owner = self.views[self._lender], self.owners[self._lender]
+        if self._lender:
+            lender, owner = self.views[self._lender], self.owners[self._lender]
+        else:  # the kernel has no mainloop
+            lender, owner = self._zeros(next(iter(self.views.values())).device), ZEROS
         vector = bits_of(lender).as_strided((_MAP_ALIGN // lender.element_size(),), (1,)).view(region.spec.dtype)
         rank = len(region.spec.dims)
         view = vector.view(*[1] * (rank - 1), -1) if rank else vector[0]

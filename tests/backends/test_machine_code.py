@@ -15,7 +15,7 @@ from gemmforge.plan.candidates import fallback_chains
 from gemmforge.plan.plan import Plan
 from gemmforge.recipe.load import find_recipe_files, load_recipes
 from gemmforge.targets import BACKENDS, TARGETS
-from tests.support.inline import inline, tensor
+from tests.support.inline import group, inline, tensor
 
 HOPPER = TARGETS["sm_90a"]
 SAMPLES = find_recipe_files([Path(__file__).parents[1] / "recipes" / "good"])
@@ -78,3 +78,17 @@ def test_philox_runs_once_for_the_columns_that_share_a_counter(tmp_path):
     code = machine_code(inline("out = acc * uniform(seed, acc)", inputs={"seed": "int"}), tmp_path)
     # 16 elements are 4 counters, and each takes 10 rounds of 2 products, of which the first few are shared.
     assert 4 * 14 <= len(re.findall(r"IMAD\.WIDE\.U32 .*-0x(?:2daee0ad|326172a9)", code)) <= 4 * 20
+
+
+def test_lanes_divide_the_sums_that_are_only_stored(tmp_path):
+    """Eight lanes hold each of a thread's 8 columns. A butterfly for each would take 24 shuffles."""
+    listing = machine_code(inline("out = sum(acc, down)", groups={"down": group("m", 16)}), tmp_path)
+    copies = listing.count("STG")  # of the epilogue, in which a lane is left with one sum
+    assert copies in (1, 2) and listing.count("SHFL.BFLY") == 7 * copies
+
+
+def test_an_epilogue_that_does_not_read_acc_moves_16_bytes_at_a_time_with_no_mainloop(tmp_path):
+    recipe = inline("out = 2 * x", inputs={"x": tensor("bf16", "m", "n")}, outputs={"out": "bf16"})
+    binary = compiled(recipe, fallback_chains(recipe, HOPPER, "cutedsl")[0], tmp_path).binary
+    listing = subprocess.check_output([toolchain.nvidia_tool("nvdisasm"), "--no-dataflow", binary], text=True)
+    assert set(re.findall(r"\b(?:LDG|STG|HGMMA|UTMALDG)[\w.]*", listing)) == {"LDG.E.128", "STG.E.128"}

@@ -31,7 +31,7 @@ from tests.support.inline import group, inline, tensor, within
 from tests.support.operand_recipes import OPERAND_CATALOGUE, operand_recipes
 from tests.support.parts_recipes import parts_recipes, terms_recipes
 from tests.support.refusals import is_known_refusal
-from tests.support.samples import chains_of_each_kind, compiled_once, one_chain, random_chain
+from tests.support.samples import chains_of_each_kind, compiled_once, epilogue_only_chain, one_chain, random_chain
 from tests.support.total_recipes import total_recipes
 
 OUT = Path(os.environ.get("GEMMFORGE_TEST_OUT", Path(__file__).parents[2] / "out"))
@@ -237,6 +237,11 @@ def random_kernels(seed, backends=TARGET.backends):
     return _sound(fill(_random_chains(seed, backends), Options(OUT / "tests")))
 
 
+def epilogue_only_kernels(seeds, options=None):
+    chains = [epilogue_only_chain(seed, TARGET) for seed in seeds if "cutedsl" in TARGET.backends]
+    return fill([chain for chain in chains if chain], _aside(options or Options(OUT)))
+
+
 def kernels_of_each_kind(backends=TARGET.backends):
     return _sound(_build_each_kind(backends, Options(OUT)))
 
@@ -300,7 +305,8 @@ def _build_each_kind(backends, options):
 
 
 def _build_random(backends, options):
-    return fill([chain for seed in SEEDS for chain in _random_chains(seed, backends)], _aside(options))
+    built = fill([chain for seed in SEEDS for chain in _random_chains(seed, backends)], _aside(options))
+    return built + epilogue_only_kernels(SEEDS[:100] if "cutedsl" in backends else (), options)
 
 
 def _build_recipes(chosen, backends, options):

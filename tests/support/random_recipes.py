@@ -128,20 +128,20 @@ class Value:
     width: str = "n"  # or a part's name
 
 
-def random_recipe_text(seed, any_size=False, **keys):
+def random_recipe_text(seed, any_size=False, reads_acc=True, **keys):
     """`any_size` allows a group size that only cutedsl serves. `keys` override, as in `problem="batched"`."""
-    return _Writer(seed, any_size, keys).write()
+    return _Writer(seed, any_size, reads_acc, keys).write()
 
 
-def random_recipe(seed, any_size=False, **keys):
-    return recipes_from_text(random_recipe_text(seed, any_size, **keys), f"random_{seed}.yaml")[0]
+def random_recipe(seed, any_size=False, reads_acc=True, **keys):
+    return recipes_from_text(random_recipe_text(seed, any_size, reads_acc, **keys), f"random_{seed}.yaml")[0]
 
 
 class _Writer:
-    def __init__(self, seed, any_size, keys):
+    def __init__(self, seed, any_size, reads_acc, keys):
         self.random = random.Random(seed)
         self.options = random.Random(f"options {seed}")  # for keys that leave the epilogue's text as it is
-        self.seed, self.keys = seed, keys
+        self.seed, self.reads_acc, self.keys = seed, reads_acc, keys
         self.has_runs = False
         self.parts = []
         self.odd_size = self.random.choice(OTHER_SIZES) if any_size else None
@@ -196,12 +196,15 @@ class _Writer:
     def product(self):
         """`acc`, or one weight's columns of it. Another weight may meet that one, and the last is stored."""
         if "b" in self.keys or self.options.random() < 0.7:
-            return Value("acc")
+            return Value("acc" if self.reads_acc else self.tensor(["m", "n"], ("bf16", "f32")))
         self.parts = [f"w{number}" for number in range(self.options.randint(2, 4))]
         values = [Value(f"z{number}", width=part) for number, part in enumerate(self.parts)]
         self.options.shuffle(values)
-        self.lines.append(f"{', '.join(sorted(value.name for value in values))} = parts(acc)")
-        if self.options.random() < 0.5:
+        if self.reads_acc:
+            self.lines.append(f"{', '.join(sorted(value.name for value in values))} = parts(acc)")
+        else:
+            self.lines += [f"{value.name} = {self.tensor(['m', value.width], ('bf16',))}" for value in values]
+        if self.options.random() < 0.5 and self.reads_acc:
             values = [replace(value, span=Fraction(2)) for value in values]
             values[0] = self.combine(values[0], values.pop().name)
         for other in values[1:2]:

@@ -30,6 +30,13 @@ def random_chain(seed, target, backend):
     return one_chain(_recipe(seed, any_size=backend == "cutedsl" and seed % 11 == 10), seed, target, backend)
 
 
+def epilogue_only_chain(seed, target):
+    """Any tile of a random recipe that does not read `acc`, or None if it needs the kernel with a mainloop."""
+    recipe = _recipe(seed, any_size=False, reads_acc=False)
+    plan = next((plan for plan in _any_plans(recipe, target, "cutedsl", seed) if plan.epilogue_only), None)
+    return plan and FallbackChain(recipe, (replace(plan, may_spill=True),))
+
+
 def one_chain(recipe, seed, target, backend):
     """Two seeds in three take the planner's chains in turn. The third takes any shape that the tuner might."""
     offered = fallback_chains(recipe, target, backend)
@@ -50,10 +57,10 @@ def compiled_once(recipe, first, plans):
 
 
 @functools.lru_cache(maxsize=2)
-def _recipe(seed, any_size):
+def _recipe(seed, any_size, reads_acc=True):
     """One seed in four is not dense."""
     kinds = list(PROBLEMS.values())
-    return random_recipe(seed, any_size, **(kinds[seed // 4 % len(kinds)] if seed % 4 == 3 else {}))
+    return random_recipe(seed, any_size, reads_acc, **(kinds[seed // 4 % len(kinds)] if seed % 4 == 3 else {}))
 
 
 def _any_plans(recipe, target, backend, seed):

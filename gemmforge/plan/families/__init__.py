@@ -2,6 +2,7 @@
 
 from ...targets import Backend, Family, Target
 from ..kernel_spec import Planner
+from .epilogue_only import WithEpilogueOnly
 from .mfma.gluon import MfmaGluon
 from .mma_sync.cutedsl import MmaSyncCuteDsl
 from .mma_sync.gluon import MmaSyncGluon
@@ -14,7 +15,7 @@ from .wmma.gluon import WmmaGluon
 PLANNERS: dict[tuple[Family, Backend], Planner] = {
     ("mma_sync", "cutedsl"): MmaSyncCuteDsl(),
     ("mma_sync", "gluon"): MmaSyncGluon(),
-    ("wgmma", "cutedsl"): WgmmaCuteDsl(),
+    ("wgmma", "cutedsl"): WithEpilogueOnly(WgmmaCuteDsl()),
     ("wgmma", "gluon"): WgmmaGluon(),
     ("tcgen05", "cutedsl"): Tcgen05CuteDsl(),
     ("tcgen05", "gluon"): Tcgen05Gluon(),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from ....epilogue.ir import Acc, Reduce, in_order
+from ....epilogue.ir import Reduce, in_order
 from ....recipe.model import Recipe
 from ....targets import Backend, Target
 from ...epilogue.lower import lower
@@ -14,6 +14,7 @@ from ...mainloop.formats import FORMATS
 from ...mainloop.kinds import PROMOTION_K, choose_mma
 from ...plan import Plan
 from ...scheduler import problem_of, suited_to_problem
+from ..epilogue_only import uses_product
 from .dynamic import LEAST_STEP, is_plain
 
 _GROUP_ROWS = 2048  # makes a wave of large tiles about square, so that it asks DRAM for the least
@@ -40,8 +41,8 @@ class TileShapes:
 
     def defaults(self) -> list[list[Plan]]:
         """As `Planner.default_shapes`."""
-        if self.mma.kind == "direct" and not self._uses_product:
-            offered = self._epilogue_only_defaults()
+        if self.mma.kind == "direct" and not uses_product(self.recipe):
+            offered = self._without_product_defaults()
         elif self.mma.kind == "dequantised_in_registers":
             offered = self._register_defaults()
         elif self.mma.kind == "dequantised_in_shared":
@@ -105,14 +106,10 @@ class TileShapes:
             [self._for_decoding(16), self._swapped(16, 64), self._swapped(32, 64)],
         ]
 
-    def _epilogue_only_defaults(self) -> list[list[Plan]]:
+    def _without_product_defaults(self) -> list[list[Plan]]:
         """Such a kernel is called with K = 0, and is bound by DRAM. One tile suits every M, taken row by row."""
         shapes = (self._one_consumer(m, n) for m, n in ((128, 128), (128, 256), (64, 128), (64, 256)))
         return [[replace(self._one_swizzle_deep(shape), stages=2, group_m=1, stream_k=False) for shape in shapes]]
-
-    @property
-    def _uses_product(self) -> bool:
-        return any(isinstance(node, Acc) for node in in_order(self.recipe.program.results.values()))
 
     @property
     def _reduces_along_n(self) -> bool:
