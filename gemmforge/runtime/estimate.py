@@ -97,7 +97,7 @@ def _fitted(tiling: Tiling, work: Work, wave_size: int, sms: int, rates: MemoryR
 
     # Tensor cores that idle, or multiply padding, leave power to the others.
     busy = min(1, e * m * n * splits / (tiles_per_sm * sms * tile_m * tile_n))
-    mma = cost.step * (1 - rates.idle_gain * (1 - busy))
+    mma = cost.step * (1 - rates.idle_gain * (1 - busy)) + cost.stall * (waves > 2)
     missing_rows = -m % tile_m / waves if cost.missing_row > 0 else max(0, tile_m - m)
     load = cost.load + cost.missing_row * missing_rows + cost.missing_col * (-n % (tile_n * cluster_n)) / waves
     mainloop = steps * max(tiles_per_sm * max(mma, load), min(waves, tiles_per_sm) * cost.latency)

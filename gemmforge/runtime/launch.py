@@ -152,6 +152,7 @@ class Cost:
     by_tile: tuple["Cost", ...] = ()  # one for each of `Launch.dynamic_tiles`
     rates: MemoryRates | None = None  # with these the estimate is the fitted one, which also reads:
     latency: float = 0.0  # the least time of a step, however many CTAs share the SM
+    stall: float = 0.0  # added to a step's MMAs in a launch of more than two waves
     missing_col: float = 0.0  # as `missing_row`, past N
     a_element_bytes: float = 2.0
     a_overfetch: float = 1.0  # what a tile reads of `a` from L2, over what it needs

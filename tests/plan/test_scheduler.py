@@ -7,15 +7,16 @@ import pytest
 import torch
 
 from gemmforge.backends.render import render
-from gemmforge.plan.candidates import fallback_chains
+from gemmforge.plan.candidates import fallback_chains, kernel_spec
 from gemmforge.plan.families import planner_of
 from gemmforge.recipe.model import Size
 from gemmforge.runtime.binary import Binary
+from gemmforge.runtime.dispatch import Chip, Work, geometry
 from gemmforge.simulator import SimulationError, function_over, simulated_function
 from gemmforge.targets import TARGETS
 from gemmforge.verify import check_call, make_arguments
 from tests.support.families import MAINLOOPS, NARROW, plans_of, recipe_named
-from tests.support.inline import inline
+from tests.support.inline import inline, tensor
 from tests.support.samples import PROBLEMS
 
 HOPPER = TARGETS["sm_90a"]
@@ -71,3 +72,18 @@ def test_a_chunk_of_b_may_start_inside_a_block_of_scales(target):
     arguments = make_arguments(recipe, Size(3, 384, 256), "cpu", 0, "random")
     result = simulated_function(recipe, plans_of(target, "gated_blockwise", NARROW)[0])(**arguments)
     assert check_call(recipe, arguments, result).ok
+
+
+def test_a_ping_pong_tile_with_inputs_is_narrowed_less_readily_over_many_waves():
+    recipe = inline("out = acc + c", inputs={"c": tensor("bf16", "m", "n")}, outputs={"out": "bf16"})
+    launch = kernel_spec(recipe, fallback_chains(recipe, HOPPER, "cutedsl")[0][0]).launch
+    costs = tuple(replace(cost, stall=0) for cost in launch.cost.by_tile)
+    unstalled = replace(launch, cost=replace(launch.cost, by_tile=costs))
+    chip = Chip(132, lambda cluster: 132 // cluster)
+
+    def widths(m):
+        return [geometry(each, Work(m, 5120, 5120), chip).tile.tile_m for each in (launch, unstalled)]
+
+    assert all(own == other for own, other in map(widths, (100, 300, 380)))
+    many_waves = [widths(m) for m in range(3000, 9000, 500)]
+    assert all(own >= other for own, other in many_waves) and any(own > other for own, other in many_waves)

@@ -19,6 +19,7 @@ RATES_FILE = Path(__file__).with_name("rates.json")
 
 _LOOKUP = 2000  # nanoseconds of a subtile that waits for its indices, and then for its tables
 _LOOKUP_EXCHANGE = 700  # for each of its reductions that span warps
+_STALL = 0.25  # of the MMA time that a narrowed ping-pong tile saves, where input buffers leave it few stages
 
 
 @dataclass(frozen=True)
@@ -145,11 +146,13 @@ def _of_tile(use: SharedUse, params: WgmmaParams, tile_m: int, tile_n: int, stag
     flops = 2 * tile_m * tile_n * plan.tile_k * use.mainloop.mma_bits / 16  # as if in 16 bits
     line = 1 if use.mainloop.a.k_major else SWIZZLE_BYTES // use.mainloop.a.item_bytes  # in rows
     overfetch = round_up(tile_m, line) / tile_m * rates.straddling if tile_m % line and tile_m > line else 1
+    narrowed = plan.tile_m * plan.tile_n / (tile_m * tile_n) - 1
     return Cost(
         launch=launch + rates.dynamic_launch * (plan.least_width > 0),
         step=flops / rates.flops,
         load=(tile_m * a_bytes * overfetch + tile_n * b_bytes) / rates.loaded_bytes + rates.stage,
         latency=rates.latency / stages,
+        stall=_STALL * narrowed * flops / rates.flops if plan.consumers > 1 and schedule.inputs else 0,
         missing_row=missing(params.a),
         missing_col=missing(params.b),
         tile=exposure * epilogue,
