@@ -139,7 +139,8 @@ def test_cutedsl_sets_up_only_the_barriers_that_it_uses(target):
     for name, text in sources(target, "cutedsl"):
         arrays = re.findall(r"init_barrier_array\((\w+_BARRIERS)", text)
         code = re.sub(r"(?m)^(#|\w+_BARRIERS = | +init_barrier_array).*", "", text)
-        assert arrays and set(arrays) == set(re.findall(r"\w+_BARRIERS", code)), name
+        assert bool(arrays) == ("There is no mainloop" not in text), name
+        assert set(arrays) == set(re.findall(r"\w+_BARRIERS", code)), name
 
 
 @pytest.mark.parametrize(("divisor", "printed"), [("448", "(1 / 448)"), ("4", "0.25"), ("1e-4", "(1 / 0.0001)")])

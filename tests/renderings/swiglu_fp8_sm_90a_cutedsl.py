@@ -1081,7 +1081,7 @@ def reduce(x, name, fine, coarse, axis, run=1):
 
 
 def across_lanes(rows, held, combine, layout, lane_bits):
-    """`held` is the offsets of `rows`. Where the layout gives two lanes different groups, each sends only the other's."""
+    """`held` is the offsets of `rows`. Two lanes that keep different groups each send only the other's."""
     parts = {
         (row, col): part
         for row, line in zip(held[0], rows, strict=True)
