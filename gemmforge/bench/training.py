@@ -11,7 +11,6 @@ from torch.utils._pytree import tree_leaves
 
 from ..autodiff.derive import Compound, compound_of
 from ..build.function import linked
-from ..epilogue.ir import Acc, in_order
 from ..recipe.chain import Chain
 from ..recipe.chain_sizes import Ties, sizes_of_steps, with_sizes
 from ..recipe.model import Size
@@ -142,9 +141,8 @@ class ChainTask(PassesTask):
         plans = []
         for recipe in (*written, *compound_of(chain).derived):
             kernels = [built for built in self.kernels if built.recipe.name == recipe.name]
-            multiplies = any(isinstance(node, Acc) for node in in_order(recipe.program.results.values()))
             for size in recipe.shapes:
-                problem = Problem(machine, kernels[0].recipe, size if multiplies else replace(size, k=0))
+                problem = Problem(machine, kernels[0].recipe, size if recipe.reads_acc else replace(size, k=0))
                 plans.append(f"{recipe.name}: {verified(problem, kernels)[1]}")
         function = linked(self.compound, list(self.functions(machine).values()))
         if chain.backward:

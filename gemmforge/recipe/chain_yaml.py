@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-from ..epilogue.ir import Acc, in_order
 from ..epilogue.source import EpilogueSource
 from ..errors import Position, RecipeError, quote, suggest
 from ..runtime.graph import literal
@@ -192,7 +191,7 @@ def _check_no_product(step: Step) -> None:
     plain = recipe.a.plain and recipe.b.plain and not (recipe.gather or recipe.b.parts or recipe.terms > 1)
     obstacles = {
         "only one of them is None": step.multiplies or step.arguments.get("b") != NONE,
-        "its epilogue uses acc": any(isinstance(node, Acc) for node in in_order(recipe.program.results.values())),
+        "its epilogue uses acc": recipe.reads_acc,
         "it is not a dense recipe of two 16-bit operands in layout nt": not (
             plain and (recipe.problem, recipe.layout) == ("dense", "nt")
         ),

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from ..dtypes import Dtype
 from ..epilogue.deciding import deciding_values
-from ..epilogue.ir import Group, Input, Node, Program
+from ..epilogue.ir import Acc, Group, Input, Node, Program, in_order
 from ..epilogue.parts import Segment, find_segments
 from ..errors import Position
 from ..runtime.shapes import WHOLE
@@ -134,6 +134,10 @@ class Recipe:
 
     def deciding_values(self) -> set[Node]:
         return deciding_values((self.program.results[output.name], output.dtype) for output in self.outputs)
+
+    @cached_property
+    def reads_acc(self) -> bool:
+        return any(isinstance(node, Acc) for node in in_order(self.program.results.values()))
 
     @cached_property
     def segments(self) -> tuple[Segment, ...]:

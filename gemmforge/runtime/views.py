@@ -126,7 +126,7 @@ class CallViews:
         return self.zeros
 
     def _add_absent(self, region: Region) -> None:
-        """The kernel discards what it reads of this input. So the start of `b` serves, and nothing is allocated."""
+        """The kernel discards what it reads of this input. So the start of `b` serves, if the kernel takes `b`."""
         if self._lender:
             lender, owner = self.views[self._lender], self.owners[self._lender]
         else:  # the kernel has no mainloop

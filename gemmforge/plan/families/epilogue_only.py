@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...epilogue.ir import Acc, in_order
 from ...recipe.model import Recipe
 from ...runtime.launch import Cost
 from ...targets import Target
@@ -28,10 +27,6 @@ _MOST_ELEMENTS = 64  # of a thread
 _TILES = ((32, 128, 4), (64, 64, 4), (64, 128, 4), (32, 256, 4), (128, 128, 8), (64, 256, 8))
 _TUNING_TILES = ((16, 128, 4), (64, 64, 8), (64, 128, 8))
 _DRAM_BYTES_PER_NS = 11  # of one CTA, if an SM holds two
-
-
-def uses_product(recipe: Recipe) -> bool:
-    return any(isinstance(node, Acc) for node in in_order(recipe.program.results.values()))
 
 
 class WithEpilogueOnly(Planner):
@@ -59,14 +54,14 @@ class WithEpilogueOnly(Planner):
 
 def _shapes(recipe: Recipe, target: Target, tiles: tuple[tuple[int, int, int], ...]) -> list[Plan]:
     shape = Plan(target, "cutedsl", 0, 0, 64, 1, 0, buffers=0, prefetch=0, group_m=1, epilogue_only=True)
-    return [replace(shape, tile_m=m, tile_n=n, warps=warps) for m, n, warps in tiles if not uses_product(recipe)]
+    return [replace(shape, tile_m=m, tile_n=n, warps=warps) for m, n, warps in tiles if not recipe.reads_acc]
 
 
 def _kernel_spec(recipe: Recipe, plan: Plan) -> KernelSpec[FamilyParams]:
     program, threads = lower(recipe, plan.target), 32 * plan.warps
     tensors = [*(store.tensor for store in program.stores), *(v.detail for v in program.values if v.op == "read")]
     rules = {
-        "the epilogue reads acc, so it needs a mainloop": not uses_product(recipe),
+        "the epilogue reads acc, so it needs a mainloop": not recipe.reads_acc,
         "only TMA moves a column-major tensor fast": not any(tensor.transposed for tensor in tensors),
         "its epilogue must take the whole tile at once": plan.subtile_n * program.parts == plan.tile_n,
         "its tile is no whole number of lines for each warp": plan.subtile_n % _LINE == 0

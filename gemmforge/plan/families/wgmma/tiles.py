@@ -14,7 +14,6 @@ from ...mainloop.formats import FORMATS
 from ...mainloop.kinds import PROMOTION_K, choose_mma
 from ...plan import Plan
 from ...scheduler import problem_of, suited_to_problem
-from ..epilogue_only import uses_product
 from .dynamic import LEAST_STEP, is_plain
 
 _GROUP_ROWS = 2048  # makes a wave of large tiles about square, so that it asks DRAM for the least
@@ -41,7 +40,7 @@ class TileShapes:
 
     def defaults(self) -> list[list[Plan]]:
         """As `Planner.default_shapes`."""
-        if self.mma.kind == "direct" and not uses_product(self.recipe):
+        if self.mma.kind == "direct" and not self.recipe.reads_acc:
             offered = self._without_product_defaults()
         elif self.mma.kind == "dequantised_in_registers":
             offered = self._register_defaults()
