@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import queue
+import re
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
@@ -66,6 +67,11 @@ def render(recipe: Recipe, plan: Plan) -> "Source":
     return render.render(recipe, plan)
 
 
+def _without_summary(source: "Source") -> "Source":
+    """That comment names the target. Without it, targets whose code is the same share a proxy."""
+    return dataclasses.replace(source, text=re.sub(r"\A(#.*\n)+", "", source.text))
+
+
 class _Pipeline:
     def __init__(self, options: Options, stack: contextlib.ExitStack, advance: Callable[[], None]) -> None:
         self.options = options
@@ -97,7 +103,8 @@ class _Pipeline:
             problem = f"it did not render: {type(error).__name__}: {error}"
             return self._finish(chain, Failed(chain.recipe, plan, problem, log))
 
-        plan = dataclasses.replace(plan, target=chain.host or plan.target)
+        if chain.host:
+            plan, source = dataclasses.replace(plan, target=chain.host), _without_summary(source)
         this = _Try(chain, plan, source, source_key(source, plan))
         if record := self.store.find(chain.recipe, plan, this.key):
             self._judge(this, record)

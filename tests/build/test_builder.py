@@ -257,8 +257,16 @@ def test_a_proxy_is_the_same_source_for_another_gpu(tmp_path, options):
     original = build([make_recipe(tmp_path)], [TARGETS["sm_80"]], options=options).kernels[0]
     [proxy] = build_proxies([original], HOPPER, options)
     assert proxy.plan.target == HOPPER
-    assert proxy.source.read_text() == original.source.read_text()
+    code = [line for line in original.source.read_text().splitlines() if not line.startswith("#")]
+    assert code
+    assert proxy.source.read_text().splitlines() == code
     assert proxy.sha256 != original.sha256
+
+
+def test_targets_with_the_same_code_share_a_proxy(tmp_path, options):
+    kernels = build([make_recipe(tmp_path)], [TARGETS["sm_80"], TARGETS["sm_87"]], options=options).kernels
+    proxies = build_proxies(kernels, HOPPER, options)
+    assert len({kernel.binary for kernel in kernels}) == len(proxies) == 2 * len({proxy.binary for proxy in proxies})
 
 
 def test_pruning_keeps_what_a_host_without_compilers_needs(tmp_path, options, fake_toolchain):
