@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import queue
-import re
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
@@ -23,7 +22,7 @@ from .index import IndexEntry
 from .job import CompileAttempt, CompileJob
 from .options import Options
 from .progress import progress_bar
-from .store import Built, Failed, Record, Store, source_key
+from .store import Built, Failed, Record, Store, source_key, without_summary
 from .worker import run_job, stop_servers
 
 if TYPE_CHECKING:
@@ -67,11 +66,6 @@ def render(recipe: Recipe, plan: Plan) -> "Source":
     return render.render(recipe, plan)
 
 
-def _without_summary(source: "Source") -> "Source":
-    """That comment names the target. Without it, targets whose code is the same share a proxy."""
-    return dataclasses.replace(source, text=re.sub(r"\A(#.*\n)+", "", source.text))
-
-
 class _Pipeline:
     def __init__(self, options: Options, stack: contextlib.ExitStack, advance: Callable[[], None]) -> None:
         self.options = options
@@ -104,7 +98,8 @@ class _Pipeline:
             return self._finish(chain, Failed(chain.recipe, plan, problem, log))
 
         if chain.host:
-            plan, source = dataclasses.replace(plan, target=chain.host), _without_summary(source)
+            plan = dataclasses.replace(plan, target=chain.host)
+            source = dataclasses.replace(source, text=without_summary(source.text))
         this = _Try(chain, plan, source, source_key(source, plan))
         if record := self.store.find(chain.recipe, plan, this.key):
             self._judge(this, record)

@@ -9,6 +9,7 @@ No file names another by its path, so the folder may be moved or copied to anoth
 
 import contextlib
 import dataclasses
+import re
 import shutil
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -128,6 +129,11 @@ def source_key(source: "Source", plan: Plan) -> str:
     plan = dataclasses.replace(plan, may_spill=False)
     made_from = (source.text, plan.target.name, plan_to_json(plan), launch, list(source.instructions))
     return digest(_FORMAT, toolchain.driver_digest(), *made_from)
+
+
+def without_summary(source: str) -> str:
+    """That comment names the target. Without it, targets whose code is the same can share a proxy or a simulation."""
+    return re.sub(r"\A(#.*\n)+", "", source)
 
 
 def _with_spills(cost: Cost, spilled_bytes: int) -> Cost:

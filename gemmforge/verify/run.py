@@ -7,18 +7,20 @@ import queue
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from ..build import device
 from ..build.builder import build_proxies, can_proxy
+from ..build.files import digest
 from ..build.function import binary_of
 from ..build.options import Options
 from ..build.progress import progress_bar
 from ..build.results import Evidence
-from ..build.store import Built, Failed
+from ..build.store import Built, Failed, without_summary
 from ..files import write_atomically
 from .check_worker import CheckJob, CheckReport, CheckWorker, check_binary
 from .worker import Lost, Worker
@@ -45,6 +47,14 @@ class _VerifyTask:
     evidence: Evidence
     runs: Built  # itself, or its proxy
 
+    @cached_property
+    def check(self) -> Hashable:
+        """Equal where one run serves both. The simulator reads only the source and the launch, whatever the target."""
+        built = self.built
+        if self.evidence != "simulated" or built.recipe.batch_invariant:
+            return id(self)
+        return built.recipe.name, built.results.subject, digest(without_summary(built.source.read_text("utf-8")))
+
 
 def verify_kernels(
     kernels: Sequence[Built],
@@ -60,23 +70,28 @@ def verify_kernels(
 
     One that can run nowhere keeps the evidence it has. Unless `again`, so does one that has passed this check before.
     """
-    tasks = _tasks(kernels, options, proxy, simulate)
-    due = {id(task): task for task in tasks if again or not task.built.results.passed(task.evidence)}
+    every = _tasks(kernels, options, proxy, simulate)
+    due = {id(task): task for task in every if again or not task.built.results.passed(task.evidence)}
     # The binaries of a batch-invariant recipe are compared with each other, so a new one brings the others back.
     compared = {task.built.recipe for task in due.values() if task.built.recipe.batch_invariant}
-    tasks = [task for task in tasks if id(task) in due or task.built.recipe in compared]
+    tasks = [task for task in every if id(task) in due or task.built.recipe in compared]
     if not tasks:
         return []
+    reports = {
+        task.check: CheckReport(True, "", task.built.results.load(task.evidence) or {})
+        for task in every
+        if id(task) not in due and task.built.recipe not in compared
+    }
     # A recipe's binaries go to one worker on a GPU, since they share their cases.
     batches: dict[object, list[_VerifyTask]] = {}
     for task in tasks:
-        batches.setdefault(id(task) if task.evidence == "simulated" else task.built.recipe, []).append(task)
+        batches.setdefault(task.check if task.evidence == "simulated" else task.built.recipe, []).append(task)
     workers = options.jobs or len(os.sched_getaffinity(0))
     if not options.jobs and any(task.evidence != "simulated" for task in tasks):
         workers = min(workers, _MOST_GPU_WORKERS)
 
     with progress_bar("verify", len(tasks), options.progress) as advance:
-        session = _Session(list(batches.values()), patience, advance, on_failure)
+        session = _Session(list(batches.values()), reports, patience, advance, on_failure)
         session.run(min(workers, len(batches)))
     return [session.failures[id(task)] for task in tasks if id(task) in session.failures]
 
@@ -102,11 +117,13 @@ class _Session:
     def __init__(
         self,
         batches: list[list[_VerifyTask]],
+        reports: dict[Hashable, CheckReport],
         patience: Patience,
         advance: Callable[[], None],
         on_failure: Callable[[Failed], None],
     ) -> None:
         self.failures: dict[int, Failed] = {}
+        self._reports = reports  # of the checks that have run
         self._pending: queue.SimpleQueue[list[_VerifyTask]] = queue.SimpleQueue()
         for batch in batches:
             self._pending.put(batch)
@@ -136,11 +153,12 @@ class _Session:
         with contextlib.suppress(queue.Empty):
             while True:
                 for task in self._pending.get_nowait():
-                    report = self._check(worker, task) if time.monotonic() < self._deadline else None
+                    if task.check not in self._reports and time.monotonic() < self._deadline:
+                        self._reports[task.check] = self._check(worker, task)
                     if self._stopping:
                         return
                     with self._lock:
-                        self._record(task, report)
+                        self._record(task, self._reports.get(task.check))
 
     def _check(self, worker: Worker, task: _VerifyTask) -> CheckReport:
         simulated = task.evidence == "simulated"

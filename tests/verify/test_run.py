@@ -72,6 +72,25 @@ def test_what_has_passed_may_be_skipped_and_time_may_run_out(kernels, options):
     assert new.evidence == "compiled" and not new.results.refutation
 
 
+def test_the_same_code_and_launch_are_simulated_once(kernels, options, monkeypatch):
+    jobs, report_on = [], run._report_on
+    monkeypatch.setattr(run, "_report_on", lambda job, worker: jobs.append(job.target) or report_on(job, worker))
+    first, twin, late = kernels(*(("right", target, "gluon") for target in ("sm_100a", "sm_103a", "sm_110a")))
+    assert not verify_kernels([first, twin], options, patience=PATIENCE)
+    assert not verify_kernels([first, late], options, again=False, patience=PATIENCE)
+    assert jobs == ["sm_100a"]
+    assert late.evidence == "simulated" and late.results.load("simulated") == twin.results.load("simulated")
+
+    [other_code] = kernels(("right", "sm_80", "gluon"))
+    other_code.source.write_text(other_code.source.read_text() + "\nmore = 1\n")
+    [other_launch] = build_plans([(first.recipe, dataclasses.replace(first.plan, tile_m=64))], options)
+    assert not verify_kernels([first, other_code, other_launch], options, again=False, patience=PATIENCE)
+    assert jobs == ["sm_100a", "sm_80", "sm_100a"]
+
+    wrong = kernels(("wrong", "sm_100a", "gluon"), ("wrong", "sm_103a", "gluon"))
+    assert len(verify_kernels(wrong, options, patience=PATIENCE)) == 2
+
+
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_hung_kernel_does_not_outlive_the_command(tmp_path, how):
     command = [sys.executable, "-m", "tests.support.fake_check_worker", "verify", write_recipe(tmp_path, "stalls")]
