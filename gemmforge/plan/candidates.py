@@ -18,7 +18,6 @@ from .kernel_spec import FamilyParams, InfeasiblePlanError, KernelSpec, enforce
 from .plan import Plan
 from .scheduler import work_of
 
-_ALTERNATIVES = 3
 _GROUP_SIZES = (2, 4, 8, 16, *range(32, 257, 32))
 _SHARED_BYTES_PER_CTA = 1024  # what the driver keeps for itself
 # Compile time grows faster than the code: an epilogue of 70,000 instructions takes minutes.
@@ -27,10 +26,11 @@ _MOST_UNROLLED = 20_000
 
 def fallback_chains(recipe: Recipe, target: Target, backend: Backend) -> list[tuple[Plan, ...]]:
     """One chain for each binary, which is built from the first of its plans that passes the gates."""
-    defaults = planner_of(target, backend).default_shapes(recipe, target)
-    chains = [tuple(islice(_compact(recipe, _fitted(recipe, shapes)), _ALTERNATIVES)) for shapes in defaults]
+    planner = planner_of(target, backend)
+    defaults = planner.default_shapes(recipe, target)
+    chains = [tuple(islice(_compact(recipe, _fitted(recipe, shapes)), planner.alternatives)) for shapes in defaults]
     if not any(chains):
-        chains = [tuple(_every_plan(recipe, target, backend)[:_ALTERNATIVES])]
+        chains = [tuple(_every_plan(recipe, target, backend)[: planner.alternatives])]
     distinct = {plans[0]: plans for plans in chains if plans}
     return [(*plans, *_last_resorts(recipe, plans[-1])) for plans in distinct.values()]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import groupby
-from typing import Generic, Literal, TypeVar
+from typing import ClassVar, Generic, Literal, TypeVar
 
 from ..recipe.model import Recipe
 from ..runtime.launch import Cost, DynamicTile, Launch, Phase
@@ -164,6 +164,8 @@ class Planner(ABC):
 
     A shape is a plan whose stages, subtiles and buffers are still open.
     """
+
+    alternatives: ClassVar[int] = 3  # how many of a binary's shapes are tried before its last resorts
 
     @abstractmethod
     def default_shapes(self, recipe: Recipe, target: Target) -> Iterable[Iterable[Plan]]:

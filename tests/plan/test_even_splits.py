@@ -43,6 +43,17 @@ def test_a_large_product_takes_a_large_tile_whole(target):
     assert plan.cluster == (2 if target.family == "tcgen05" else 1)
 
 
+@pytest.mark.parametrize("target", [target for target in OTHERS if target.family == "mma_sync"], ids=str)
+def test_cutedsls_largest_tile_shares_a_small_last_wave_unless_that_spills(target):
+    recipe, sms = recipe_named("linear"), target.card.sms
+    first, second, *_ = fallback_chains(recipe, target, "cutedsl")[0]
+    assert (first.tile_m, first.tile_n, first.stream_k) == (128, 256, True)
+    assert second == replace(first, stream_k=False)
+    launch, chip = kernel_spec(recipe, first).launch, Chip(sms, lambda cluster: sms)
+    shared = [geometry(launch, Work(128 * tiles, 256, 8192), chip).stream_k.shared_tiles for tiles in (sms, sms + 2)]
+    assert shared == [0, 2]
+
+
 def test_costs_follow_the_cards_published_rates():
     card = Card("", 100, 1.5, 300, 2000)
     large, decoding = Work(16384, 8192, 4096), Work(8, 65536, 8192)

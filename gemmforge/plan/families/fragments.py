@@ -55,7 +55,7 @@ class TileShape:
     stages: int
 
     def plan(self, recipe: Recipe, target: Target, backend: Backend, tile_k: int) -> Plan:
-        """A larger tile has no registers to spare for stream-K's fixup."""
+        """A larger tile seldom has registers to spare for stream-K's fixup."""
         stream_k = self.m * self.n <= _LARGEST_SHARED_TILE
         plan = Plan(target, backend, self.m, self.n, tile_k, self.stages, self.warps, buffers=0, prefetch=0)
         return with_stream_k_if_served(recipe, replace(plan, stream_k=stream_k))

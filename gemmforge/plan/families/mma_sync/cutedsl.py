@@ -23,7 +23,7 @@ from ...kernel_spec import (
 from ...mainloop import Mainloop, mainloop_of
 from ...mainloop.kinds import MmaChoice, choose_unconverted_mma, gluon_only
 from ...plan import Plan
-from ...scheduler import scheduler_of
+from ...scheduler import scheduler_of, with_stream_k_if_served
 from ...shared_memory import SharedRegion, lay_out
 from ..card_cost import fragment_cost
 from ..fragments import TileShape
@@ -62,10 +62,14 @@ class MmaSyncParams(FamilyParams):
 
 
 class MmaSyncCuteDsl(Planner):
+    alternatives = 4
+
     def default_shapes(self, recipe: Recipe, target: Target) -> list[list[Plan]]:
-        large, *smaller = _DEFAULT_TILES
+        """Stream-K's registers are worth less than the largest tile, so that is tried with and without it."""
         first = [_LONG_STEPS] * (target.shared_bytes >= _ROOM_FOR_LONG_STEPS)
-        return [[_shape(recipe, target, tile) for tile in tiles] for tiles in ([*first, *large], *smaller)]
+        chains = ([*first, *_DEFAULT_TILES[0]], *_DEFAULT_TILES[1:])
+        large, *smaller = ([_shape(recipe, target, tile) for tile in tiles] for tiles in chains)
+        return [list(dict.fromkeys([_with_stream_k(recipe, large[0]), *large])), *smaller]
 
     def all_shapes(self, recipe: Recipe, target: Target) -> Iterator[Plan]:
         tiles = [*(tile for some in _DEFAULT_TILES for tile in some), *_TUNING_TILES]
@@ -73,7 +77,8 @@ class MmaSyncCuteDsl(Planner):
         for side in (96, 160, 192, 224):
             sizes = ((128, side, 8), (64, side, 8), (side, 64, 4), (side, 128, 8))
             tiles += [TileShape(m, n, 64, warps, 4) for m, n, warps in sizes]
-        return (_shape(recipe, target, tile) for tile in tiles)
+        shapes = [_shape(recipe, target, tile) for tile in tiles]
+        return iter(dict.fromkeys([*shapes, *(_with_stream_k(recipe, shape) for shape in shapes)]))
 
     def fit(self, recipe: Recipe, shape: Plan) -> Plan:
         """Takes the best grid of warps, its narrowest subtile, and as many of the shape's stages as fit."""
@@ -122,6 +127,10 @@ def _mma(recipe: Recipe, target: Target) -> MmaChoice:
 
 def _shape(recipe: Recipe, target: Target, tile: TileShape) -> Plan:
     return tile.plan(recipe, target, "cutedsl", 8 * tile.k_bytes // _mma(recipe, target).bits)
+
+
+def _with_stream_k(recipe: Recipe, shape: Plan) -> Plan:
+    return with_stream_k_if_served(recipe, replace(shape, stream_k=True))
 
 
 def _check(recipe: Recipe, plan: Plan) -> None:
