@@ -115,14 +115,7 @@ class Schedule:
             if preloading.shuffles and not _is_about_full_size(domain)
         }
         reads = [value for value in program.values if value.op == "read"]
-        self.staged_reads = {
-            read: staging
-            for read in reads
-            if stage_reads
-            and program.segments == 1
-            and read.domain
-            and (staging := self._staging(read.detail, read.args, read.domain))
-        }
+        self.staged_reads = self._staged_reads(reads) if stage_reads and program.segments == 1 else {}
         self.staged_stores = {
             store: staging
             for store in program.stores
@@ -136,6 +129,14 @@ class Schedule:
         self.direct_reads = {read: self._lanes(read) for read in reads if read not in self.staged_reads}
         self.direct_stores = {s: self._store_width(s) for s in program.stores if s not in self.staged_stores}
         self.early = EarlyReads(self.direct_reads, self.layouts, program.segments, preloading)
+
+    def _staged_reads(self, reads: list[Value]) -> dict[Value, StagedTile]:
+        """A tensor has one tensor map and one buffer, so its reads in further domains are direct."""
+        first: dict[TensorChunk, tuple[Value, StagedTile]] = {}
+        for read in reads:
+            if read.domain and (staging := self._staging(read.detail, read.args, read.domain)):
+                first.setdefault(staging.tensor, (read, staging))
+        return dict(first.values())
 
     def _segment_outputs(self, number: int) -> SegmentOutputs:
         """A tile belongs to one segment, so an output may take the buffer of a like one of another segment."""
