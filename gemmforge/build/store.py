@@ -132,7 +132,7 @@ def source_key(source: "Source", plan: Plan) -> str:
 
 
 def without_summary(source: str) -> str:
-    """That comment names the target. Without it, targets whose code is the same can share a proxy or a simulation."""
+    """The heading comment names the target. Without it, targets with the same code share a proxy or a simulation."""
     return re.sub(r"\A(#.*\n)+", "", source)
 
 

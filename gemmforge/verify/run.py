@@ -77,10 +77,12 @@ def verify_kernels(
     tasks = [task for task in every if id(task) in due or task.built.recipe in compared]
     if not tasks:
         return []
+    # Only a simulation of the same recipe can serve one that is due, so no other's files are read.
+    simulated = {task.built.recipe.name for task in tasks if task.evidence == "simulated"}
     reports = {
         task.check: CheckReport(True, "", task.built.results.load(task.evidence) or {})
         for task in every
-        if id(task) not in due and task.built.recipe not in compared
+        if task.built.recipe.name in simulated and id(task) not in due and task.built.recipe not in compared
     }
     # A recipe's binaries go to one worker on a GPU, since they share their cases.
     batches: dict[object, list[_VerifyTask]] = {}
